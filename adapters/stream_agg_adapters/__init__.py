@@ -1,0 +1,1 @@
+"""Live feeds and file formats, translated into events."""

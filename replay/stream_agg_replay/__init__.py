@@ -1,0 +1,1 @@
+"""Simulated crowds, the replay driver, scoring and reports."""

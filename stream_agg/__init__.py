@@ -1,0 +1,1 @@
+"""Aggregate crowd answers while the job runs."""

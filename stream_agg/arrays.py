@@ -1,0 +1,45 @@
+"""Array types, growth, and the decorator that compiles hot loops."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int32]
+Longs = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+
+F = TypeVar("F", bound=Callable[..., Any])
+A = TypeVar("A", bound=NDArray[Any])
+
+# Not "nnan" or "ninf": a missing time is NaN.
+_FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
+
+
+def kernel(function: F) -> F:
+    """Compile on first use, cache on disk, and release the GIL so that refits leave the event loop free."""
+    return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=_FAST_MATH)(function))
+
+
+def inlined(function: F) -> F:
+    """A step of a kernel. A real call would count references to every array that it is passed."""
+    return cast(F, numba.njit(inline="always", error_model="numpy", fastmath=_FAST_MATH)(function))
+
+
+def grown(array: A, rows: int) -> A:
+    """`array` if it has room for `rows`, else a zero-padded copy. Spare rows cost no memory until used."""
+    if rows <= len(array):
+        return array
+    return padded(array, (max(rows, 2 * len(array)), *array.shape[1:]))
+
+
+def padded(array: A, shape: tuple[int, ...]) -> A:
+    """`array` in the leading corner of zeros of a larger `shape`."""
+    if array.shape == shape:
+        return array
+    larger = np.zeros(shape, array.dtype)
+    larger[tuple(map(slice, array.shape))] = array
+    return cast(A, larger)
