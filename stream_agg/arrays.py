@@ -41,5 +41,8 @@ def padded(array: A, shape: tuple[int, ...]) -> A:
     if array.shape == shape:
         return array
     larger = np.zeros(shape, array.dtype)
-    larger[tuple(map(slice, array.shape))] = array
+    if array.dtype.names:  # as bytes, since numpy copies records field by field
+        larger[: len(array)].view(np.uint8)[:] = array.view(np.uint8)
+    else:
+        larger[tuple(map(slice, array.shape))] = array
     return cast(A, larger)

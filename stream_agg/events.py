@@ -14,6 +14,7 @@ from stream_agg.errors import InputError
 DEFAULT_PROJECT = "default"
 
 Op = Literal["answer", "retract", "withdraw", "gold", "ungold", "ban", "unban"]
+Repeats = Literal["last", "first", "all"]  # which of a worker's answers on one item count
 
 REQUIRED: dict[Op, tuple[str, ...]] = {
     "answer": ("item", "worker", "label"),

@@ -1,0 +1,139 @@
+"""Turns a pandas or polars frame into batches, hashing each text column once."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, cast, get_args
+
+import narwhals as nw
+import numpy as np
+import polars as pl
+
+from stream_agg.arrays import Ints
+from stream_agg.errors import InputError
+from stream_agg.events import DEFAULT_PROJECT, REQUIRED, Batch, Op, seconds, text
+from stream_agg.ledger import Coded
+
+_COLUMNS = ("op", "project", "item", "worker", "label", "time", "id")
+
+
+class Part(NamedTuple):
+    batch: Batch
+    rows: Ints  # where its events stand in the frame
+
+
+def batches(frame: Any, project: str = DEFAULT_PROJECT) -> Iterator[Part]:
+    """The events of a pandas or polars frame. Each project's stay in order."""
+    table = nw.from_native(frame, eager_only=True)
+    names = _column_names(table.columns)
+    text_columns = {field: _factorised(table[names[field]]) for field in names.keys() - {"time"}}
+    times = _times(table[names["time"]]) if "time" in names else None
+    for op, name, rows in _runs(text_columns.get("op"), text_columns.get("project"), len(table)):
+        batch = Batch(op, name or project)
+        for field in REQUIRED[op]:
+            if field not in text_columns:
+                raise InputError(
+                    f"the frame has no column {field!r}; it has: {', '.join(map(str, table.columns))}"
+                )
+            column = _take(text_columns[field], rows)
+            if "" in column.names:
+                raise InputError(
+                    f"row {rows[np.argmax(column.codes == column.names.index(''))]}: {field} is missing"
+                )
+            setattr(batch, field + "s", column)
+        if "op" in text_columns and "id" in text_columns:  # elsewhere `id` may be any row number
+            batch.ids = _take(text_columns["id"], rows)
+        if times is not None:
+            batch.times = times[rows]
+        yield Part(batch, rows)
+
+
+def _column_names(columns: Sequence[object]) -> dict[str, str]:
+    found = {str(name).strip().lower(): cast(str, name) for name in reversed(columns)}
+    found |= {name: name for name in _COLUMNS if name in columns}
+    if "item" not in found and "task" in found:  # crowd-kit's name
+        found["item"] = found["task"]
+    return {field: found[field] for field in _COLUMNS if field in found}
+
+
+def _factorised(column: "nw.Series[Any]") -> Coded:
+    """Names are clean text in order of appearance, with "" for what is missing."""
+    native = column.to_native()
+    if isinstance(native, pl.Series):
+        if native.dtype == pl.Object or native.dtype.is_nested():
+            raise InputError(f"column {column.name!r} must hold text or numbers, not {native.dtype}")
+        codes, values = _factorised_polars(native)
+    elif hasattr(native, "factorize"):
+        if native.dtype == object and native.map(type).isin([bool]).any():  # True would equal 1
+            native = native.map(lambda value: text(value, "") if isinstance(value, bool) else value)
+        try:
+            codes, uniques = native.factorize(use_na_sentinel=False)
+        except TypeError as error:
+            raise InputError(f"column {column.name!r} must hold text or numbers: {error}") from None
+        values = (
+            uniques.to_numpy(dtype=object, na_value=None).tolist() if uniques.hasnans else uniques.tolist()
+        )
+    else:
+        return _factorised(nw.from_native(column.to_polars(), series_only=True))
+    try:
+        names = list(map(str.strip, values))
+    except TypeError:
+        names = [_text_or_blank(value, column.name) for value in values]
+    return Coded(codes.astype(np.int32), names)
+
+
+def _factorised_polars(column: pl.Series) -> tuple[Any, list[Any]]:
+    if column.dtype != pl.String:
+        distinct = column.unique(maintain_order=True)
+        return column.replace_strict(
+            distinct, pl.int_range(len(distinct), eager=True)
+        ).to_numpy(), distinct.to_list()
+    categories = pl.Categories.random()
+    coded = column.fill_null("").cast(pl.Categorical(categories))  # the categories last as long as this
+    return coded.to_physical().to_numpy(), categories.to_series().to_list()
+
+
+def _text_or_blank(value: object, field: str) -> str:
+    if value is None or value != value or isinstance(value, str):
+        return value.strip() if isinstance(value, str) else ""
+    return text(value, field)
+
+
+def _take(column: Coded, rows: Ints) -> Coded:
+    if len(rows) == len(column):
+        return column
+    used, first, codes = np.unique(column.codes[rows], return_index=True, return_inverse=True)
+    order = np.argsort(first)
+    return Coded(
+        np.argsort(order).astype(np.int32)[codes], [column.names[code] for code in used[order].tolist()]
+    )
+
+
+def _times(column: "nw.Series[Any]") -> Any:
+    if column.dtype == nw.Date:
+        column = column.cast(nw.Datetime)
+    if column.dtype == nw.Datetime:
+        column = column.dt.timestamp("us") / 1e6
+    if column.dtype.is_numeric():
+        return column.cast(nw.Float64).to_numpy()
+    times = np.full(len(column), np.nan)
+    for row, (value, missing) in enumerate(zip(column.to_list(), column.is_null().to_list(), strict=True)):
+        try:
+            times[row] = np.nan if missing or value == "" else seconds(value)
+        except InputError as error:
+            raise InputError(f"row {row}: {error}") from None
+    return times
+
+
+def _runs(ops: Coded | None, projects: Coded | None, size: int) -> Iterator[tuple[Op, str, Ints]]:
+    rows = np.arange(size, dtype=np.int32)
+    if not size or not (ops or projects):
+        yield from [("answer", "", rows)] if size else []
+        return
+    ops, projects = (column or Coded(np.zeros(size, np.int32), [""]) for column in (ops, projects))
+    merged = np.unique(projects.names, return_inverse=True)[1][projects.codes]
+    rows = np.argsort(merged, kind="stable").astype(np.int32)
+    cuts = np.flatnonzero(np.diff(merged[rows]) | np.diff(ops.codes[rows])) + 1
+    for run in np.split(rows, cuts):
+        op = ops[run[0]] or "answer"
+        if op not in get_args(Op):
+            raise InputError(f"row {run[0]}: op {op!r} is not one of {', '.join(get_args(Op))}")
+        yield op, projects[run[0]], run

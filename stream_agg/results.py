@@ -1,0 +1,59 @@
+"""What queries return, in Python and as JSON."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Status = Literal["open", "done", "unresolved", "gold"]
+
+
+class Estimate(Struct, gc=False):
+    item: str
+    label: str | None
+    confidence: float | None
+    probabilities: dict[str, float]
+    answers: int
+    status: Status | None  # None where `adaptive` is not running
+    tied: bool
+    method: str
+    seq: int  # the events that it covers
+
+
+class Vote(Struct):
+    worker: str
+    label: str
+    weight: float  # from -1 (evidence against its own label) over 0 (ignored) to 1 (decisive alone)
+
+
+class Explanation(Estimate):
+    votes: list[Vote]
+
+
+class WorkerReport(Struct):
+    worker: str
+    answers: int
+    accuracy: float | None  # judged without the worker's own votes; None if nobody checked them
+    accuracy_low: float | None
+    accuracy_high: float | None
+    gold_answers: int
+    gold_accuracy: float | None
+    type: str
+    banned: bool
+    labels: dict[str, int]  # how often they gave each label
+    confusion: dict[str, dict[str, float]]  # true label -> given label -> share
+
+
+class Notice(Struct, omit_defaults=True):
+    """A pushed change. Its `id` is the same for every watcher, and after a restart."""
+
+    id: int
+    event: Literal["label", "status", "drift"]
+    project: str
+    item: str | None = None
+    label: str | None = None
+    confidence: float | None = None
+    status: Status | None = None
+    repeat: bool = False  # the item was `done` with this label before, and reopened in between
+    worker: str | None = None
+    before: float | None = None  # the worker's agreement with others, before and after a drift
+    after: float | None = None

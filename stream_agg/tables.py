@@ -1,0 +1,58 @@
+"""Results as polars frames."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from stream_agg.engine.decisions import NO_LABEL, STATUSES, Decided
+from stream_agg.ledger.rows import Records
+from stream_agg.results import WorkerReport
+
+
+def label_table(parts: Iterable[Decided]) -> pl.DataFrame:
+    """The columns `project,item,label,confidence,answers,status`, sorted by project and item."""
+    projects: list[str] = []
+    items: list[str] = []
+    labels: list[str | None] = [None]
+    columns: dict[str, list[Records]] = {
+        "project": [],
+        "label": [],
+        "confidence": [],
+        "answers": [],
+        "status": [],
+    }
+    for part in sorted(parts, key=lambda part: part.project):
+        label = part.decisions["label"].astype(np.int64)
+        columns["project"].append(np.full(len(label), len(projects)))
+        columns["label"].append(np.where(label == NO_LABEL, 0, label + len(labels)))
+        columns["confidence"].append(np.where(label == NO_LABEL, np.nan, part.decisions["confidence"]))
+        columns["answers"].append(part.decisions["answers"])
+        columns["status"].append(part.decisions["status"])
+        projects.append(part.project)
+        items += part.items
+        labels += part.labels
+    joined = {name: np.concatenate(arrays or [np.zeros(0, int)]) for name, arrays in columns.items()}
+    table = pl.DataFrame(
+        {
+            "project": pl.Series(projects, dtype=pl.String).gather(joined["project"]),
+            "item": pl.Series(items, dtype=pl.String),
+            "label": pl.Series(labels, dtype=pl.String).gather(joined["label"]),
+            "confidence": pl.Series(joined["confidence"].astype(np.float64), nan_to_null=True),
+            "answers": pl.Series(joined["answers"], dtype=pl.Int64),
+            "status": pl.Series(STATUSES, dtype=pl.String).gather(joined["status"]),
+        }
+    )
+    return table.sort(["project", "item"] if len(projects) > 1 else "item")
+
+
+def worker_table(reports: Mapping[str, Sequence[WorkerReport]]) -> pl.DataFrame:
+    """One row per project and worker. The tables inside a report become JSON text."""
+    rows = [
+        [project, *(msgspec.json.encode(v).decode() if isinstance(v, dict | list) else v for v in values)]
+        for project in sorted(reports)
+        for values in map(msgspec.structs.astuple, reports[project])
+    ]
+    schema = ["project", *WorkerReport.__struct_fields__]
+    return pl.DataFrame(rows, schema=schema, orient="row", infer_schema_length=None)
