@@ -17,4 +17,5 @@ def why_not_labels(values: pl.Series, least: int = 20) -> str | None:
     if not is_prose and len(distinct) <= MAX_LABELS:
         return None
     kind = "free text" if is_prose else f"not a label, of which a project can have {MAX_LABELS:,}"
-    return f"{kind}: {len(values):,} answers have {len(distinct):,} different values, such as {distinct[0][:60]!r}"
+    example = distinct[0][:60]
+    return f"{kind}: {len(values):,} answers have {len(distinct):,} different values, such as {example!r}"

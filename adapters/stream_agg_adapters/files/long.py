@@ -37,7 +37,7 @@ def find_roles(table: Table, options: ReadOptions, *, gold: bool = False) -> dic
 def answers(
     table: Table, roles: dict[str, str], options: ReadOptions, left_out: Counter[str]
 ) -> pl.DataFrame:
-    _drop_repeated_headers(table, roles, left_out)
+    drop_repeated_headers(table, list(roles.values()), left_out)
     roles = roles | _op_role(table, roles)
     needed = ["item", "label"] if options.worker_per_file else ["item", "worker", "label"]
     if "op" not in roles and table.columns:
@@ -63,7 +63,7 @@ def gold_labels(table: Table, options: ReadOptions, left_out: Counter[str]) -> p
     roles = find_roles(table, options, gold=True)
     if table.columns:
         _require(table, roles, ["item", "label"])
-    _drop_repeated_headers(table, roles, left_out)
+    drop_repeated_headers(table, list(roles.values()), left_out)
     roles |= _project_role(table, roles)
     events = _select(table, roles).with_columns(op=pl.lit("gold"))
     _refuse_missing(table, events, {"item": pl.lit(True), "label": pl.lit(True)})
@@ -108,10 +108,10 @@ def _refuse_row_numbers(table: Table, roles: dict[str, str]) -> None:
             )
 
 
-def _drop_repeated_headers(table: Table, roles: dict[str, str], left_out: Counter[str]) -> None:
+def drop_repeated_headers(table: Table, columns: list[str], left_out: Counter[str]) -> None:
     """Files joined end to end carry their headers with them."""
-    if len(roles) > 1 and (table.frame[list(roles.values())[-1]] == list(roles.values())[-1]).any():
-        cells = (table.frame[name].str.strip_prefix("\ufeff").eq_missing(name) for name in roles.values())
+    if len(columns) > 1 and (table.frame[columns[-1]] == columns[-1]).any():
+        cells = (table.frame[name].str.strip_prefix("\ufeff").eq_missing(name) for name in columns)
         repeated = table.frame.select(pl.all_horizontal(cells)).to_series()
         left_out["repeated header"] += int(repeated.sum())
         table.frame = table.frame.filter(~repeated)

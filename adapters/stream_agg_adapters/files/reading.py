@@ -10,9 +10,11 @@ import polars as pl
 from stream_agg.errors import InputError
 from stream_agg.events import DEFAULT_PROJECT
 from stream_agg_adapters.files import long, wide
+from stream_agg_adapters.files.exports import read_exports
 from stream_agg_adapters.files.free_text import SAMPLE, why_not_labels
 from stream_agg_adapters.files.log import FILE, Log, log_of
 from stream_agg_adapters.files.options import ReadOptions
+from stream_agg_adapters.files.recognise import platform_of
 from stream_agg_adapters.files.sources import read_table
 from stream_agg_adapters.files.table import ROW, Table, listed
 
@@ -35,9 +37,13 @@ def read_log(paths: Path | Iterable[Path], options: ReadOptions = _NO_OPTIONS) -
     tables = [read_table(name, options) for name in names]
     left_out = Counter({"title above the header": sum(table.titles for table in tables)})
     parts: dict[int, pl.DataFrame] = {}
-    for file, table in enumerate(tables):
-        if file not in parts:
-            parts[file] = _plain(table, options, left_out)
+    platforms = [platform_of(table, options) for table in tables]
+    for file, platform in enumerate(platforms):
+        if platform is None:
+            parts[file] = _plain(tables[file], options, left_out)
+        elif file not in parts:
+            alike = {other: table for other, table in enumerate(tables) if platforms[other] is platform}
+            parts |= read_exports(platform, alike, options, left_out)
     events = _with_own_ids(_joined([parts[file] for file in range(len(tables))], options))
     if options.project and len(events) and not (events["project"] == options.project).any():
         projects = events["project"].unique().sort().to_list()

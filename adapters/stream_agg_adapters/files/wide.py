@@ -87,6 +87,6 @@ def _without_placeholders(
         for row, mark in events.filter(label.is_in(_MAYBE_EMPTY)).select(ROW, "label").head(1).rows():
             raise table.error(
                 row,
-                f"{mark!r} may be a label or mean no answer; list the labels with --labels, with or without it",
+                f"{mark!r} may be a label or mean no answer; list the real labels with --labels",
             )
     return events

@@ -45,7 +45,7 @@ def write_table(frame: pl.DataFrame, path: str | os.PathLike[str] | None = None)
 
 
 def check_writable(path: str | os.PathLike[str] | None, *, table: bool = True) -> None:
-    """Refuse, before any work, what `write_table` would refuse after it. Any extension passes if not `table`."""
+    """Refuse a bad path before any work is done. Any extension passes if it is not for a `table`."""
     if path is None or path == "-":
         return
     target = Path(os.path.realpath(path))
@@ -122,7 +122,8 @@ def _write_workbook(frame: pl.DataFrame, path: str | os.PathLike[str], file: IO[
 
     if len(frame) > _XLSX_ROWS:
         raise InputError(
-            f"cannot write {path}: a sheet holds {_XLSX_ROWS:,} rows, not {len(frame):,}; use .csv or .parquet"
+            f"cannot write {path}: a sheet holds {_XLSX_ROWS:,} rows, not {len(frame):,}; "
+            "use .csv or .parquet"
         )
     for column in frame.select(pl.col(pl.String)):
         if (column.str.len_chars() > _XLSX_CHARACTERS).any():

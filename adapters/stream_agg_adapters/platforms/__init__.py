@@ -1,0 +1,1 @@
+"""One file for each crowd platform: pure translations, shared by its export and its live feed."""
