@@ -12,7 +12,7 @@ def _with_ids(names: str) -> set[str]:
     return {name + suffix for name in names.split() for suffix in ("", "id", "name")}
 
 
-TRUTH = {"truth", "gold", "gt", "groundtruth", "truelabel", "goldlabel", "golden", "correct", "correctanswer"}
+TRUTH = {"truth", "gold", "gt", "groundtruth", "truelabel", "goldlabel", "correctanswer"}
 
 # For each role, tiers of usual names. A name in an earlier tier wins; two in one tier are a question to ask.
 USUAL: dict[str, list[set[str]]] = {
@@ -49,10 +49,15 @@ def key(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
-def named(columns: Iterable[str], keys: Iterable[str]) -> list[str]:
+def as_in_header(column: str, columns: Sequence[str]) -> str:
+    """A column's name without the number that tells it from an earlier one of the same name."""
+    stem = re.sub(r" \(\d+\)$", "", column)
+    return stem if stem == column or stem in columns else column
+
+
+def named(columns: Sequence[str], keys: Iterable[str]) -> list[str]:
     wanted = set(keys)
-    # A name that the header holds twice stays a rival of its twin.
-    return [column for column in columns if key(re.sub(r" \(\d+\)$", "", column)) in wanted]
+    return [column for column in columns if key(as_in_header(column, columns)) in wanted]
 
 
 def given(table: Table, role: str, name: str) -> str:
@@ -93,7 +98,8 @@ def find_header(rows: Sequence[Sequence[str | None]], options: ReadOptions) -> t
     first = next((position for position, row in enumerate(cells) if len(row) >= least), 0)
     # Usual names say more than width, but only near the top: further down they are somebody's answers.
     near = [position for position, row in enumerate(cells) if row and position >= first][:3]
-    best = max([*range(first + 1), *near], key=lambda position: names[position])
+    rivals = [p for p in near if not names[first] or names[p] > 2 or len(cells[p]) > len(cells[first])]
+    best = max([*range(first + 1), *rivals], key=lambda position: (names[position], len(cells[position])))
     if names[best] < 2:
         best = next((p for p in near if names[p] and len(cells[p]) > len(cells[first])), first)
     return best, (names[best], min(len(cells[best]), widths[len(widths) // 2]))

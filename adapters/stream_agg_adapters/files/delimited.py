@@ -22,7 +22,7 @@ csv.field_size_limit(2**31 - 1)  # Zooniverse keeps whole JSON documents in cell
 
 
 def read_delimited(name: str, load: Callable[[], bytes], options: ReadOptions) -> Table:
-    data = _with_newlines(load())
+    data = load()
     head = data[:_HEAD_BYTES].decode(errors="ignore")  # it may end inside a character
     if hint := re.match(r'"?sep=(.)"?\r?\n', head):  # Excel's way to name the separator
         separators, head = hint[1], "\n" + head[hint.end() :]
@@ -38,7 +38,7 @@ def read_delimited(name: str, load: Callable[[], bytes], options: ReadOptions) -
     )
 
     def records() -> Iterator[tuple[int, list[str]]]:
-        return _records(name, _with_newlines(load()), separator, above)
+        return _records(name, load(), separator, above)
 
     frame = (
         None if _pads_quotes(data, head, separator, header) else _read_regular(data, separator, above, names)
@@ -51,13 +51,6 @@ def read_delimited(name: str, load: Callable[[], bytes], options: ReadOptions) -
         frame = frame.with_columns(unescaped(pl.col(pl.String)))
     titles = sum(any(row) for _, row in rows[:position])
     return Table(name, frame, lambda row: f"line {next(islice(records(), row, None))[0]}", titles=titles)
-
-
-def _with_newlines(data: bytes) -> bytes:
-    head = data[:_HEAD_BYTES]
-    if b"\r\r\n" in head:
-        return data.replace(b"\r\r\n", b"\n")
-    return data.replace(b"\r", b"\n") if head.count(b"\r") > 2 * head.count(b"\n") else data
 
 
 def _first_rows(head: str, separator: str, *, skip_spaces: bool = True) -> list[tuple[int, list[str]]]:

@@ -47,6 +47,8 @@ def read_exports(
         for question, labels in response.answers.items():
             chosen.setdefault(question, []).append(labels)
     questions = _questions(chosen, name, options, left_out)
+    if not questions and (unread := next((r.unread for _, _, r in responses if r.unread), None)):
+        raise InputError(f"{name}: no question has labels for answers; the first is an {unread[0]}")
     multi_select = {
         question: sorted({label for labels in chosen[question] for label in labels})
         for question in questions

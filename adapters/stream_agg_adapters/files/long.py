@@ -50,6 +50,10 @@ def answers(
     if options.worker_per_file:
         events = events.with_columns(worker=pl.lit(worker_of(table.name)))
     if column := time_column(table, options, [c for c in table.columns if c not in roles.values()]):
+        if (date := _free(table, roles, "date")) and table.frame[column].str.contains(r"^\d\d?:").all():
+            table.frame = table.frame.with_columns(
+                (table.frame[date] + " " + table.frame[column]).alias(column)
+            )
         events = events.with_columns(time=seconds_of(table, column, options.date_order))
     if "received" in roles:
         events = events.with_columns(received=seconds_of(table, roles["received"], options.date_order))
@@ -61,6 +65,17 @@ def answers(
 
 def gold_labels(table: Table, options: ReadOptions, left_out: Counter[str]) -> pl.DataFrame:
     roles = find_roles(table, options, gold=True)
+    others = [column for column in table.columns if column not in roles.values()]
+    if list(roles) == ["item"] and len(others) == 1:
+        roles["label"] = others[0]
+    elif "label" in roles and (label := _free(table, roles, "label")):
+        # Beside `label`, a `gold` of true and false may only mark the rows that are gold.
+        truth, flags = roles["label"], ["true", "false"]
+        is_flag = {c: table.frame[c].str.to_lowercase().is_in(flags).all() for c in (truth, label)}
+        if is_flag[truth] and not is_flag[label]:
+            raise InputError(
+                f"{table.name}: the label could be {listed([truth, label])}; keep only one of them"
+            )
     if table.columns:
         _require(table, roles, ["item", "label"])
     drop_repeated_headers(table, list(roles.values()), left_out)
@@ -83,7 +98,7 @@ def time_column(table: Table, options: ReadOptions, free: list[str]) -> str | No
 def _require(table: Table, roles: dict[str, str], needed: list[str], hint: str = "") -> None:
     if missing := [role for role in needed if role not in roles]:
         free = [column for column in table.columns if column not in roles.values()]
-        flags = " and ".join(f"--{role}" for role in missing)
+        flags = ", ".join(f"--{role}" for role in missing)
         raise InputError(
             f"{table.name}: no column is named like {' or '.join(missing)}. "
             + (
@@ -199,4 +214,9 @@ def _refuse_missing(table: Table, events: pl.DataFrame, needs: dict[str, pl.Expr
             faults.append((rows[ROW][0], field))
     if faults:
         row, field = min(faults, key=lambda fault: fault[0])
-        raise table.error(row, f"{field} is missing")
+        cells = table.frame.filter(pl.col(ROW) == row).drop(ROW).row(0)
+        filled = [cell for cell in cells if cell is not None]
+        only = (
+            f"; the row has only {listed(filled)}" if len(filled) == 1 else ""
+        )  # a footer, or another separator
+        raise table.error(row, f"{field} is missing{only}")

@@ -5,7 +5,6 @@ import gzip
 import re
 import sys
 import zlib
-from collections.abc import Callable
 from pathlib import Path
 
 from stream_agg.errors import InputError
@@ -15,6 +14,7 @@ from stream_agg_adapters.files.documents import read_json, read_json_lines
 from stream_agg_adapters.files.options import CONTAINERS, ReadOptions
 from stream_agg_adapters.files.table import Table
 
+_HEAD_BYTES = 256 * 1024
 _MAGIC = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx", b"\xd0\xcf\x11\xe0": "xlsx"}
 
 
@@ -26,13 +26,17 @@ def read_table(path: str, options: ReadOptions) -> Table:
         return read_parquet(name, data)
     if kind == "xlsx":
         return read_workbook(name, data, options)
+    data = _with_newlines(data)
     _check_utf8(name, data)
     if kind not in ("json", "jsonl") and not re.search(rb"\S", data):
         raise InputError(f"{name} is empty")
 
     # Finding a row's line takes the bytes again. A pipe's must be kept; a file's need not take up memory.
     held = [data]
-    load: Callable[[], bytes] = lambda: held[0] if held else _bytes(name, path)  # noqa: E731
+
+    def load() -> bytes:
+        return held[0] if held else _with_newlines(_bytes(name, path))
+
     if kind == "jsonl":
         table = read_json_lines(name, load)
     else:
@@ -63,16 +67,23 @@ def _kind(path: str, data: bytes) -> str:
     return "json" if suffix == ".json" or re.match(rb'\s*(\{\s*"|\[\s*[{\]])', data) else "csv"
 
 
+def _with_newlines(data: bytes) -> bytes:
+    """Old Macs end lines with CR, and Windows scripts that write text twice over with CR CR LF."""
+    head = data[:_HEAD_BYTES]
+    if b"\r\r\n" in head:
+        return data.replace(b"\r\r\n", b"\n")
+    return data.replace(b"\r", b"\n") if head.count(b"\r") > 2 * head.count(b"\n") else data
+
+
 def _check_utf8(name: str, data: bytes) -> None:
     try:
         if not data.isascii():
             data.decode()
-        position = data.find(b"\0", 0, 1024)  # UTF-16 of plain letters is valid UTF-8, with zeros between
+        position, cause = data.find(b"\0"), "a zero byte, so it is UTF-16, damaged or not text"
     except UnicodeDecodeError as error:
-        position = error.start
+        position, cause = error.start, f"the byte 0x{data[error.start]:02x}, so it is not UTF-8"
     if position >= 0:
         line = data.count(b"\n", 0, position) + 1
         raise InputError(
-            f"{name}, line {line}: the text is not UTF-8 (byte 0x{data[position]:02x}); "
-            'save the file with the encoding UTF-8 ("CSV UTF-8" in Excel)'
+            f'{name}, line {line}: the file has {cause}; save it as UTF-8 ("CSV UTF-8" in Excel)'
         )

@@ -16,11 +16,20 @@ _WEEKDAY = r"\b(mon|tue|wed|thu|fri|sat|sun)[a-z]*"
 _MONTH = rf"({'|'.join(_MONTHS)})[a-z]*"
 _COMPACT = r"^((?:19|20)[0-9]{2})(0[1-9]|1[0-2])([0-3][0-9])(?:t?([0-9]{2})([0-9]{2})([0-9]{2})(z|[+-].*)?)?$"
 _ISO = ("%Y-%m-%dT%H:%M:%S%.f%#z", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d %H:%M:%S%.f%#z")
+# A spreadsheet counts days. These are its years 2010 to 2049; as seconds, four hours of 1 January 1970.
+_SERIAL_DAYS, _SERIAL_1970 = (40_179, 54_789), 25_569
 _NO_TIME = ["na", "n/a", "nan", "nat", "null", "none"]
 
 
 def seconds_of(table: Table, column: str, order: str | None, usual_order: str | None = None) -> pl.Series:
     """`order` is the user's word on dates such as 01/02/2024. `usual_order` only settles a doubt."""
+    moments = _read(table, column, order, usual_order)
+    if moments.is_between(*_SERIAL_DAYS).all():
+        return ((moments - _SERIAL_1970) * 86_400).round(3)
+    return moments
+
+
+def _read(table: Table, column: str, order: str | None, usual_order: str | None) -> pl.Series:
     text = table.frame[column]
     if (quick := _all_alike(text)) is not None:
         return quick

@@ -5,7 +5,8 @@ from collections import Counter
 import polars as pl
 
 from stream_agg.errors import InputError
-from stream_agg_adapters.files.columns import TRUTH, USUAL, named
+from stream_agg_adapters.files.columns import TRUTH, USUAL, as_in_header, named
+from stream_agg_adapters.files.long import drop_repeated_headers
 from stream_agg_adapters.files.options import ReadOptions
 from stream_agg_adapters.files.table import ROW, Table
 
@@ -20,7 +21,7 @@ def is_matrix(table: Table, roles: dict[str, str]) -> bool:
     if "label" in roles or len(roles) > 1 or len(table.columns) < 3 or table.nested:
         return False
     side, columns = _layout(table, roles)
-    values = [set(table.frame[column].drop_nulls().head(1000)) for column in columns]
+    values = [set(table.frame[column].drop_nulls().head(1000).str.strip_suffix(".0")) for column in columns]
     values = [column for column in values if column]
     users = Counter(value for column in values for value in column)
     return (
@@ -47,6 +48,7 @@ def answers(
             raise table.error(filled[0], f"{column[1:-1]} has an answer but no name in the header")
         if column not in (side, *columns):
             left_out[f"column {column!r} is not a worker"] += len(filled)
+    drop_repeated_headers(table, [side, *columns], left_out)
     if table.frame[side].has_nulls():
         raise table.error(table.frame.filter(table.frame[side].is_null())[ROW][0], f"{side} is missing")
 
@@ -58,9 +60,12 @@ def answers(
     events = pl.concat(
         pl.DataFrame(fixed | {"label": table.frame[column]})
         .drop_nulls("label")
-        .with_columns(**{across: pl.lit(column)})
+        .with_columns(**{across: pl.lit(as_in_header(column, columns))})
         for column in columns
     ).sort(ROW, maintain_order=True)
+    if not options.labels or not any(name.endswith(".0") for name in options.labels):
+        # pandas writes 1 as 1.0 in each column that has a gap.
+        events = events.with_columns(pl.col("label").str.replace(r"^(-?[0-9]+)\.0$", "$1"))
     return _without_placeholders(
         table, events, options, has_blanks=len(events) < len(table.frame) * len(columns)
     )

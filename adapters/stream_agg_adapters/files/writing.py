@@ -3,7 +3,6 @@
 import gzip
 import io
 import os
-import secrets
 import shutil
 import sys
 from collections.abc import Iterator
@@ -66,7 +65,7 @@ def atomic(path: str | os.PathLike[str]) -> Iterator[Path]:
     """A temporary path to write to. It replaces `path` if the block ends well, and is removed if not."""
     check_writable(path, table=False)
     target = Path(os.path.realpath(path))
-    temporary = target.with_name(f".partial-{secrets.token_hex(6)}{target.suffix}")
+    temporary = target.with_name(f".partial-{os.urandom(6).hex()}{target.suffix}")
     try:
         temporary.touch(exist_ok=False)
         if target.exists():
