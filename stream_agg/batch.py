@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from stream_agg.engine import Settings
-from stream_agg.engine.decisions import Decided, Judge
+from stream_agg.engine.decisions import Judge
 from stream_agg.engine.screening import Screen
 from stream_agg.engine.settings import DEFAULT_DONE_AT, DoneAt, LabelList
 from stream_agg.engine.workers import worker_reports
@@ -17,6 +17,7 @@ from stream_agg.events import DEFAULT_PROJECT, Batch, texts
 from stream_agg.frames import Part, batches
 from stream_agg.ledger import Ledger
 from stream_agg.methods import Method
+from stream_agg.results import Decided
 from stream_agg.tables import label_table, worker_table
 
 Place = Callable[[int], str]  # names a row of a frame in an error

@@ -64,7 +64,8 @@ class Batch(Struct, array_like=True, gc=False):
         return Batch(self.op, self.project, *columns)
 
     def events(self) -> list[Event]:
-        items, workers, labels, times, ids = (c if len(c) else [""] * len(self) for c in self._columns())
+        blank: Sequence[Any] = [""] * len(self)
+        items, workers, labels, times, ids = (column if len(column) else blank for column in self._columns())
         moments = (None if time == "" or math.isnan(time) else time for time in times)
         rows = zip(items, workers, labels, moments, ids, strict=True)
         return [Event(self.op, self.project, *row) for row in rows]
@@ -89,8 +90,11 @@ def batch_of(events: Sequence[Event]) -> Batch:
     return batch
 
 
-def runs(events: Sequence[Event]) -> Iterable[list[int]]:
+def runs(events: Sequence[Any]) -> Iterable[Sequence[int]]:
     """Positions that can share a batch. Projects are independent, so only order within each is kept."""
+    if len(set(map(attrgetter("op"), events))) == len(set(map(attrgetter("project"), events))) == 1:
+        yield range(len(events))
+        return
     by_project: dict[str, list[int]] = {}
     for position, event in enumerate(events):
         by_project.setdefault(event.project, []).append(position)

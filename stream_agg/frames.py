@@ -126,7 +126,8 @@ def _times(column: "nw.Series[Any]") -> Any:
 def _runs(ops: Coded | None, projects: Coded | None, size: int) -> Iterator[tuple[Op, str, Ints]]:
     rows = np.arange(size, dtype=np.int32)
     if not size or not (ops or projects):
-        yield from [("answer", "", rows)] if size else []
+        if size:
+            yield "answer", "", rows
         return
     ops, projects = (column or Coded(np.zeros(size, np.int32), [""]) for column in (ops, projects))
     merged = np.unique(projects.names, return_inverse=True)[1][projects.codes]
@@ -136,4 +137,4 @@ def _runs(ops: Coded | None, projects: Coded | None, size: int) -> Iterator[tupl
         op = ops[run[0]] or "answer"
         if op not in get_args(Op):
             raise InputError(f"row {run[0]}: op {op!r} is not one of {', '.join(get_args(Op))}")
-        yield op, projects[run[0]], run
+        yield cast(Op, op), projects[run[0]], run

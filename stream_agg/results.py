@@ -1,10 +1,25 @@
 """What queries return, in Python and as JSON."""
 
-from typing import Literal
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, get_args
 
 from msgspec import Struct
 
 Status = Literal["open", "done", "unresolved", "gold"]
+
+# The same as codes, in arrays of decisions.
+STATUSES: tuple[Status | None, ...] = (None, *get_args(Status))
+NO_STATUS, OPEN, DONE, UNRESOLVED, GOLD = range(5)
+NO_LABEL = -1
+
+
+class Decided(NamedTuple):
+    """Some items of one project, with a record of `engine.decisions.DECISION` for each."""
+
+    project: str
+    items: Sequence[str]
+    labels: Sequence[str]
+    decisions: Any
 
 
 class Estimate(Struct, gc=False):
@@ -57,3 +72,10 @@ class Notice(Struct, omit_defaults=True):
     worker: str | None = None
     before: float | None = None  # the worker's agreement with others, before and after a drift
     after: float | None = None
+
+
+class Refusal(Struct):
+    """A line that was refused, counted from 1 on its connection or in its message."""
+
+    error: str
+    line: int

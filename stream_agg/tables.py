@@ -1,14 +1,41 @@
 """Results as polars frames."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import msgspec
 import numpy as np
 import polars as pl
 
-from stream_agg.engine.decisions import NO_LABEL, STATUSES, Decided
-from stream_agg.ledger.rows import Records
-from stream_agg.results import WorkerReport
+from stream_agg.events import DEFAULT_PROJECT
+from stream_agg.results import NO_LABEL, STATUSES, Decided, WorkerReport
+
+LABEL_SCHEMA = pl.Schema(
+    {"project": str, "item": str, "label": str, "confidence": float, "answers": int, "status": str}
+)
+EVENT_SCHEMA = pl.Schema(
+    {
+        "op": str,
+        "project": str,
+        "item": str,
+        "worker": str,
+        "label": str,
+        "time": float,
+        "id": str,
+        "received": float,
+    }
+)
+
+
+def read_lines(lines: Iterable[bytes], schema: pl.Schema) -> pl.DataFrame:
+    """A server's export as a frame."""
+    data = b"".join(lines)
+    table = pl.read_ndjson(data, schema=schema) if data else pl.DataFrame(schema=schema)
+    if "op" in schema:
+        return table.with_columns(
+            pl.col("op").fill_null("answer"), pl.col("project").fill_null(DEFAULT_PROJECT)
+        )
+    return table
 
 
 def label_table(parts: Iterable[Decided]) -> pl.DataFrame:
@@ -16,7 +43,7 @@ def label_table(parts: Iterable[Decided]) -> pl.DataFrame:
     projects: list[str] = []
     items: list[str] = []
     labels: list[str | None] = [None]
-    columns: dict[str, list[Records]] = {
+    columns: dict[str, list[Any]] = {
         "project": [],
         "label": [],
         "confidence": [],

@@ -1,7 +1,9 @@
+import signal
+
 import pytest
 from hypothesis import HealthCheck, settings
 
-from support import ROOT, require
+from support import ROOT, Server, require
 
 settings.register_profile(
     "seeded",
@@ -20,3 +22,18 @@ def shared():
     folder = ROOT.parent / "shared"
     require(folder.is_dir(), "../shared")
     return folder
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Starts servers on one data folder, and ends those still running."""
+    started = []
+
+    def start(*arguments, data=tmp_path / "data", **options):
+        started.append(Server(data, *arguments, **options))
+        return started[-1]
+
+    yield start
+    for server in started:
+        server.stop(signal.SIGKILL)
+        assert "Traceback" not in "".join(server.log), "".join(server.log)

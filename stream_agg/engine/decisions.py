@@ -1,7 +1,6 @@
 """From probabilities to a label and a status."""
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple, get_args
+from collections.abc import Iterable
 from zlib import crc32
 
 import numpy as np
@@ -10,25 +9,13 @@ from stream_agg.arrays import Floats, Ints, kernel
 from stream_agg.engine.settings import Settings
 from stream_agg.ledger import Ledger
 from stream_agg.ledger.rows import Records
-from stream_agg.results import Status
+from stream_agg.results import DONE, GOLD, NO_LABEL, NO_STATUS, OPEN, UNRESOLVED
 
 DECISION = np.dtype(
     [("confidence", "f8"), ("answers", "i4"), ("label", "i2"), ("status", "i1"), ("tied", "?")], align=True
 )
-NO_LABEL = -1
-STATUSES: tuple[Status | None, ...] = (None, *get_args(Status))
-NO_STATUS, OPEN, DONE, UNRESOLVED, GOLD = range(5)
 
 _TIE = 1e-6  # closer than this is rounding, which follows the order of the answers
-
-
-class Decided(NamedTuple):
-    """Some items of one project, with a decision each."""
-
-    project: str
-    items: Sequence[str]
-    labels: Sequence[str]
-    decisions: Records
 
 
 class Judge:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from stream_agg.arrays import Floats, Ints, grown
-from stream_agg.engine.decisions import NO_LABEL, STATUSES, Decided, Judge
+from stream_agg.engine.decisions import Judge
 from stream_agg.engine.refits import RefitJob, Schedule
 from stream_agg.engine.settings import Settings
 from stream_agg.engine.windowed import WindowedTracker
@@ -17,7 +17,7 @@ from stream_agg.ledger import Ledger
 from stream_agg.ledger.names import distinct
 from stream_agg.ledger.rows import Records
 from stream_agg.methods.contract import Tracker
-from stream_agg.results import Estimate, Explanation, Vote
+from stream_agg.results import NO_LABEL, STATUSES, Decided, Estimate, Explanation, Vote
 
 Moments = float | Floats  # stream time: of a whole batch, or of each of its events
 

@@ -32,7 +32,7 @@ class Screen:
             return [Rejection(position, reason) for position in range(len(batch))]
         admitted = self._new_labels.setdefault(batch.project, {})
         reasons = {
-            label: reason for label in distinct(batch.labels) if (reason := labels.objection(label, admitted))
+            label: why for label in distinct(batch.labels) if (why := labels.objection(label, admitted))
         }
         if not reasons:
             return []

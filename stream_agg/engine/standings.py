@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_agg.arrays import Floats, Ints, padded
-from stream_agg.engine.decisions import DECISION, NO_STATUS, OPEN, STATUSES
+from stream_agg.engine.decisions import DECISION
 from stream_agg.engine.project import Project
 from stream_agg.errors import InputError
 from stream_agg.ledger.rows import Records
+from stream_agg.results import NO_STATUS, OPEN, STATUSES
 
 _ITEMS_AT_ONCE = 1 << 16  # bounds the probabilities held while many items are decided
 

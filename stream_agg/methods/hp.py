@@ -26,7 +26,7 @@ class Honeypot(RoundMethod):
     name = "hp"
     needs_gold = True
     max_iter: int = 1
-    threshold: float = 0.65
+    threshold: float = 0.6
     min_gold: int = 2
 
     def __post_init__(self) -> None:
@@ -48,7 +48,7 @@ class Honeypot(RoundMethod):
         return Sweep(Params(gold_record(votes), np.zeros(0)), np.zeros((0, 0)))
 
     def score(self, votes: Votes, params: Params) -> Floats:
-        return shares(votes, (1.0 - self.failed(params.workers))[votes.workers])
+        return shares(votes, np.where(self.failed(params.workers), 0.0, 1.0)[votes.workers])
 
     def tracker(self, ledger: Ledger) -> Tracker:
         return _TrustedVoteCounter(ledger, self)

@@ -19,8 +19,8 @@ class KargerOhShah(RoundMethod):
     a worker tells each item how far they agreed elsewhere. A round costs constant time per vote.
 
     Departures: messages start at 1, not at random, and are rescaled and oriented by the majority each
-    round. A worker's message is a mean over their other answers, not a sum, or prolific workers swamp the
-    rest. With more than two labels an answer is +1 for its label against -1 shared by the rest, and a
+    round. Messages are means over the other answers, not sums, or prolific workers and much-answered items
+    swamp the rest. With more than two labels an answer is +1 for its label against -1 shared by the rest, and a
     worker has one message for all labels. An item with no usable message falls back to its votes. A gold
     item speaks as if all its workers had given its label. The method has no probabilities of its own:
     these are a softmax of the weighted votes, scaled so that the item's average vote weighs 1.
@@ -29,7 +29,7 @@ class KargerOhShah(RoundMethod):
     """
 
     name = "iter"
-    max_iter: int = 30
+    max_iter: int = 10  # the source needs about log(items) rounds
     tol: float = 1e-4
 
     def blank(self, n_workers: int, n_labels: int) -> Params:
@@ -80,7 +80,7 @@ def _pass_messages(
     against = 1 / max(scores.shape[1] - 1, 1)
     for item in range(len(gold)):
         first, stop = np.uint32(starts[item]), np.uint32(starts[item + 1])  # unsigned skips wraparound
-        total = size = 0.0
+        total, size, per_other = 0.0, 0.0, 1 / max(stop - first - 1.0, 1.0)
         for vote in range(first, stop):
             worker = np.uint32(workers[vote])
             message = mean[worker] - (earlier[vote] * per_answer[worker] if len(earlier) else 0.0)
@@ -95,7 +95,7 @@ def _pass_messages(
             agreement = same - agreements[vote] - (total - same) * against
             if gold[item] >= 0:
                 agreement = size if labels[vote] == gold[item] else -size * against
-            agreements[vote] = agreement if abs(agreement) > _NOISE * size else 0.0
+            agreements[vote] = agreement * per_other if abs(agreement) > _NOISE * size else 0.0
             sums[worker, 0] += agreements[vote]
             sums[worker, 1] += 1
         if size > 1e-200:

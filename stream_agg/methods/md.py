@@ -49,7 +49,7 @@ class VoteCounter(Tracker):
         )
 
     def weights(self, votes: Votes) -> Floats:
-        return 1.0 - self._excluded[votes.worker_codes[votes.workers]]
+        return np.where(self._excluded[votes.worker_codes[votes.workers]], 0.0, 1.0)
 
     def state(self) -> dict[str, Any]:
         return {"counts": self._counts[: len(self._ledger.items)].copy(), "excluded": self._excluded.copy()}

@@ -1,6 +1,5 @@
 """Finds a method by name: built in, installed under an entry point, or in a user's file."""
 
-import dataclasses
 import inspect
 import runpy
 from importlib.metadata import entry_points
@@ -42,7 +41,7 @@ def create(method: str | Method, **options: Any) -> Method:
         key, _, value = option.partition("=")
         options[key.strip()] = value.strip()
     kind = _find(name or method)
-    known = [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
+    known: list[str] = list(getattr(kind, "__dataclass_fields__", ()))
     if unknown := options.keys() - known:
         raise InputError(f"{name} has no option {min(unknown)!r}; it has: {', '.join(known) or 'none'}")
     try:

@@ -1,0 +1,90 @@
+"""Runs refit jobs off the event loop."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+from stream_agg.engine import Engine, Project, RefitJob
+from stream_agg.errors import InputError
+from stream_agg.methods.contract import Fitter
+
+log = logging.getLogger(__name__)
+
+_PATIENCE = 1.0  # seconds that an event waits for a refit when too few follow it
+_REST = 10  # such a refit also waits this many times as long as the last one took
+
+
+class Refitter:
+    """One thread per method, so that a slow method never holds up a quick one."""
+
+    def __init__(self, engine: Engine, fit: Fitter, installed: Callable[[Project], None]) -> None:
+        self.seconds: dict[tuple[str, str], float] = {}  # of the last refit, by project and method
+        self._engine = engine
+        self._fit = fit
+        self._installed = installed
+        self._threads = {method.name: ThreadPoolExecutor(1, "refit") for method in engine.settings.methods}
+        self._running: dict[tuple[str, str], asyncio.Task[None]] = {}
+        self._waiting_since: dict[tuple[str, str], float] = {}
+
+    def start_due(self, projects: Iterable[Project] | None = None) -> None:
+        for job in self._engine.due(time.time(), projects):
+            self._start(job)
+
+    def tick(self) -> None:
+        """Also refits for events that have waited long, and retries what failed."""
+        self.start_due()
+        now = time.monotonic()
+        for project in self._engine.projects.values():
+            for method, schedule in project.schedules.items():
+                if (
+                    schedule.covered < project.events
+                    and not schedule.in_flight
+                    and (schedule.error or not schedule.every)
+                ):
+                    key = project.name, method
+                    patience = max(_PATIENCE, _REST * self.seconds.get(key, 0)) * (5 if schedule.error else 1)
+                    if now - self._waiting_since.setdefault(key, now) >= patience:
+                        self._start(project.start_refit(method, time.time()))
+
+    async def catch_up(self, projects: Iterable[Project], only: str | None = None) -> None:
+        """Returns once fits that cover every event so far are installed."""
+        wanted = [(p, method) for p in projects for method in p.schedules if only in (None, method)]
+        await asyncio.gather(*(self._cover(project, method, project.events) for project, method in wanted))
+
+    async def _cover(self, project: Project, method: str, events: int) -> None:
+        schedule = project.schedules[method]
+        while schedule.covered < events:
+            if not schedule.in_flight:
+                self._start(project.start_refit(method, time.time()))
+            await asyncio.shield(self._running[project.name, method])
+            if schedule.error:
+                raise InputError(f"the refit of {method} failed, and its last fit stays: {schedule.error}")
+
+    def _start(self, job: RefitJob) -> None:
+        self._waiting_since.pop((job.project, job.method), None)
+        self._running[job.project, job.method] = asyncio.create_task(self._run(job))
+
+    async def _run(self, job: RefitJob) -> None:
+        def timed() -> object:
+            started = time.perf_counter()
+            result = job.run(self._fit)
+            self.seconds[job.project, job.method] = time.perf_counter() - started
+            return result
+
+        project = self._engine.projects[job.project]
+        try:
+            self._engine.complete(job, await asyncio.wrap_future(self._threads[job.method].submit(timed)))
+        except Exception as error:  # a method may be anyone's code
+            if project.schedules[job.method].error != str(error):
+                log.warning("the refit of %s failed, and its last fit stays: %s", job.method, error)
+            self._engine.fail(job, error)
+        else:
+            self._installed(project)
+
+    def close(self) -> None:
+        for task in self._running.values():
+            task.cancel()
+        for threads in self._threads.values():
+            threads.shutdown(wait=False, cancel_futures=True)

@@ -1,0 +1,58 @@
+"""What a live feed and a server need of each other. Neither imports the other."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from stream_agg.events import Event
+from stream_agg.results import Estimate, Notice, Refusal
+
+if TYPE_CHECKING:
+    from aiohttp import web
+
+Webhook = Callable[["Sink", "web.Request"], Awaitable["web.StreamResponse"]]
+
+
+class Held(NamedTuple):
+    """What a project holds, for a feed to compare with its platform."""
+
+    answers: dict[str, float]  # the id and time of each answer that has an id and still stands
+    gold: dict[str, str]
+
+
+class Sink(Protocol):
+    """`submit` and `submit_lines` return once the events are on disk and applied. Refused ones are kept with
+    their reasons. On `StorageError`, acknowledge nothing."""
+
+    async def submit(self, events: Sequence[Event], origin: str) -> list[Refusal]: ...
+
+    async def submit_lines(
+        self, lines: Sequence[bytes], origin: str, project: object = None
+    ) -> list[Refusal]: ...
+
+    async def reject(self, reason: str, raw: bytes, origin: str) -> None: ...
+
+    def estimate(self, project: str, item: str) -> Estimate: ...
+
+    def projects(self) -> list[str]: ...
+
+    def held(self, project: str) -> Held: ...
+
+    def watch(self, after: int | None = None) -> AsyncIterator[list[Notice]]: ...
+
+
+class Source(ABC):
+    name: str  # shown in stats and messages, so it holds no secret
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.report: dict[str, Any] = {"state": "starting"}  # shown in stats; set "connected" once it is
+
+    @abstractmethod
+    async def run(self, sink: Sink) -> None:
+        """Feeds the sink until cancelled. After an error it is run again, with back-off, and the error's
+        text is shown. A source that only has webhooks returns at once."""
+
+    def webhooks(self) -> Mapping[str, Webhook]:
+        """POST handlers by path. They are reached without the server's token, so each checks its own secret."""
+        return {}

@@ -1,0 +1,129 @@
+"""The protocol's lines, decoded and checked. Every transport shares this."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Annotated, Any
+
+import msgspec
+
+from stream_agg.errors import InputError
+from stream_agg.events import REQUIRED, Batch, runs, seconds, text, texts
+from stream_agg.limits import MAX_LINE_BYTES, MAX_TEXT_LENGTH
+from stream_agg.results import Refusal
+
+Scalar = Annotated[str, msgspec.Meta(max_length=MAX_TEXT_LENGTH)] | int | float | bool | None
+
+BLANK, BAD = " blank", " bad"  # ops that `decode` gives itself
+
+
+class Line(msgspec.Struct, gc=False):
+    """An event or a request, as it was sent. Other keys are ignored."""
+
+    op: str = "answer"
+    project: Annotated[str, msgspec.Meta(max_length=MAX_TEXT_LENGTH)] | int | None = None
+    item: Scalar = None
+    worker: Scalar = None
+    label: Scalar = None
+    time: float | str | None = None
+    id: Scalar = None
+    method: str | None = None
+    count: Any = None  # a request checks these, so that an answer may carry such keys for its own ends
+    after: Any = None
+    answers: Any = None
+    token: Any = None
+
+
+_decode = msgspec.json.Decoder(Line).decode
+
+
+def decode(raw: Sequence[bytes]) -> list[Line]:
+    """One `Line` for each. A `BAD` one has its reason as its label."""
+    lines: list[Line] = []
+    if max(map(len, raw), default=0) > MAX_LINE_BYTES:
+        too_long = msgspec.json.encode(Line(BAD, label=f"line is past the limit of {MAX_LINE_BYTES:,} bytes"))
+        raw = [too_long if len(line) > MAX_LINE_BYTES else line for line in raw]
+    remaining = iter(raw)
+    while len(lines) < len(raw):
+        try:
+            lines.extend(map(_decode, remaining))
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            lines.append(Line(BAD, label=_reason(error)) if raw[len(lines)].strip() else Line(BLANK))
+    return lines
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, msgspec.ValidationError):
+        return str(error).replace("of length <=", "within the limit of").replace("$.", "")
+    return "line is not UTF-8" if isinstance(error, UnicodeError) else f"line is not one JSON object: {error}"
+
+
+@dataclass
+class Parcel:
+    """The events of some consecutive lines, of which the first has the number `first`."""
+
+    raw: Sequence[bytes]
+    first: int
+    batches: list[tuple[Batch, Sequence[int]]] = field(default_factory=list)  # with their places in `raw`
+    refusals: list[Refusal] = field(default_factory=list)
+
+    def refuse(self, position: int, reason: str) -> None:
+        self.refusals.append(Refusal(reason, self.first + position))
+
+
+def parcel(raw: Sequence[bytes], lines: list[Line], first: int, default_project: str) -> Parcel:
+    found = Parcel(raw, first)
+    if set(map(attrgetter("project"), lines)) != {None}:
+        for line in lines:
+            line.project = str(line.project).strip() if line.project is not None else default_project
+    for run in runs(lines):
+        members = lines if len(run) == len(lines) else [lines[position] for position in run]
+        if members[0].op == BLANK:
+            continue
+        try:
+            found.batches.append((_batch(members, default_project), run))
+        except InputError:  # now find out which lines are at fault
+            sound = []
+            for position in run:
+                try:
+                    _batch([lines[position]], default_project)
+                    sound.append(position)
+                except InputError as error:
+                    found.refuse(position, str(error).removeprefix("row 0: "))
+            if sound:
+                found.batches.append(
+                    (_batch([lines[position] for position in sound], default_project), sound)
+                )
+    return found
+
+
+def _batch(lines: list[Line], default_project: str) -> Batch:
+    op, project = lines[0].op, lines[0].project
+    if op not in REQUIRED:
+        raise InputError(
+            str(lines[0].label) if op == BAD else f"op {op[:40]!r} is not one of {', '.join(REQUIRED)}"
+        )
+    batch = Batch(op, default_project if project is None else text(project, "project"))
+    for name in REQUIRED[batch.op]:
+        setattr(batch, name + "s", texts(list(map(attrgetter(name), lines)), name))
+    times, ids = list(map(attrgetter("time"), lines)), list(map(attrgetter("id"), lines))
+    if times.count(None) < len(lines):
+        batch.times = [t if type(t) is float else math.nan if t is None else seconds(t) for t in times]
+    if (missing := ids.count(None)) < len(lines):
+        batch.ids = (
+            ["" if name is None else text(name, "id") for name in ids] if missing else texts(ids, "id")
+        )
+    return batch
+
+
+def split_message(message: bytes) -> Sequence[bytes]:
+    """The lines of an HTTP body or MQTT message. One JSON array or indented object is taken too."""
+    message = message.removeprefix(b"\xef\xbb\xbf")
+    if message.lstrip()[:2] in (b"{\n", b"{\r") or message.lstrip().startswith(b"["):
+        try:
+            whole = message if message.lstrip().startswith(b"[") else b"[" + message + b"]"
+            return [bytes(line) for line in msgspec.json.decode(whole, type=list[msgspec.Raw])]
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            pass  # its lines get their own errors
+    return message.removesuffix(b"\n").split(b"\n")
