@@ -33,7 +33,7 @@ class Span(NamedTuple):
             return value
         written = f"{value.total_seconds():f}s" if isinstance(value, timedelta) else str(value)
         match = re.fullmatch(
-            r"(\d{1,15})|(\d{1,15}(?:\.\d+)?) ?(d|h|m|s|ms)", re.sub("[_,]", "", written.strip())
+            r"(\d{1,15})|(\d{1,15}(?:\.\d+)?) ?(d|h|m|s|ms)", re.sub(r"[_,](?=\d{3})", "", written.strip())
         )
         if not match or not float(match[1] or match[2]):
             raise InputError(
