@@ -26,6 +26,7 @@ SAME = {
     "mark.csv": "\ufeff" + CLEAN,
     "crlf.csv": CLEAN.replace("\n", "\r\n"),
     "cr.csv": CLEAN.replace("\n", "\r"),
+    "cr-around-lf.csv": "item,worker,label,text\r" + "".join(f'{",".join(r)},"a\n\nb"\r' for r in ROWS),
     "crcrlf.csv": CLEAN.replace("\n", "\r\r\n"),
     "blank.csv": "\n\n" + CLEAN.replace("\n", "\n\n,,\n \n"),
     "title.csv": "Pets, batch 3\n\n" + CLEAN,
@@ -77,6 +78,7 @@ REFUSED = [
     ("a.jsonl", LINES + '{"op":"withdraw"}', "line 4: id is missing"),
     ("a.json", ARRAY.replace('"bob"', "bob"), "line 2: not valid JSON"),
     ("a.json", ARRAY.replace('"bob"', '""'), "record 2: worker is missing"),
+    ("a.json", ARRAY.replace('"bob"', "NaN"), "invalid character at 'NaN'"),
     ("a.parquet", b"PAR1 and no more", "not a readable Parquet file"),
     ("a.xlsx", b"PK\x03\x04 and no more", "not a readable workbook"),
 ]

@@ -87,6 +87,11 @@ def test_toloka_without_task_ids(save):
     assert log.place(2) == "a.csv, line 3"
 
 
+def test_an_unknown_status_is_refused(save):
+    with pytest.raises(InputError, match="line 2: ASSIGNMENT:status 'Done' is not one of submitted"):
+        read(save(table("INPUT:a OUTPUT:b ASSIGNMENT:worker_id ASSIGNMENT:status", ("p", "x", "a", "Done"))))
+
+
 class TestAppen:
     def test_tainted_gold_and_dates(self, save):
         path = save(
@@ -109,6 +114,11 @@ class TestAppen:
     def test_candidates_are_listed_when_nothing_differs(self, save):
         with pytest.raises(InputError, match="--label among 'text', 'tone'"):
             read(save(table("_unit_id _worker_id text tone", (1, "a", "Hi", "x"), (2, "a", "Ho", "x"))))
+
+    def test_one_edited_input_is_not_taken_for_the_answer(self, save):
+        rows = [(1, f"w{n}", "Hi" if n else "Hi!", "x") for n in reversed(range(40))]
+        with pytest.raises(InputError, match="--label among 'text', 'tone'"):
+            read(save(table("_unit_id _worker_id text tone", *rows)))
 
     def test_the_aggregated_report_is_refused(self, save):
         with pytest.raises(InputError, match="download the full report"):
@@ -163,6 +173,12 @@ class TestZooniverse:
             "gold that other gold contradicts": 2,
         }
 
+    def test_a_dropdown_gives_its_label(self, save):
+        tasks = [{"task": "T0", "value": [{"option": True, "value": "a1f", "label": "Peru"}]}]
+        assert events(read(save(table(self.HEADER, (1, "a", 7, "1.1", "", tasks, 9))))) == [
+            ("9", "a", "Peru")
+        ]
+
     def test_a_classification_from_caesar(self):
         body = {"id": 5, "subject_id": 9, "user_id": None, "created_at": "1970-01-01T00:01:00Z"}
         body["annotations"] = {"T0": [{"task": "T0", "value": 0}]}
@@ -190,7 +206,7 @@ class TestLabelStudio:
         assert frame["id"].n_unique() == 2
 
     def test_an_export_with_no_labels_is_refused(self, save):
-        with pytest.raises(InputError, match="no question has labels.*'tone' that is not a label"):
+        with pytest.raises(InputError, match=r"no question has labels.*'tone' that is not a label"):
             read(save(self.export(1, None, {"start": 0, "end": 2, "choices": ["x"]}), "a.json"))
 
     def test_the_answer_column_is_the_one_that_differs_within_a_task(self, save):

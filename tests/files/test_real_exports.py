@@ -54,10 +54,20 @@ def test_crowdflower_binary(exports, label):
 def test_crowdflower_multiselect(exports):
     frame = read(exports / "crowdflower_multiselect.csv")
     ticks = {
-        **{"top_member_employee_of_org": 53, "places_of_residence": 40, "place_of_birth": 27, "origin": 19},
-        **{"employee_or_member_of": 24, "NONE": 18, "place_of_headquarters": 5, "place_of_death": 4},
-        **{"subsidiaries": 3, "alternate_names": 3, "founded_org": 3, "charges": 2},
-        **{"cause_of_death": 1, "schools_attended": 1},
+        "top_member_employee_of_org": 53,
+        "places_of_residence": 40,
+        "place_of_birth": 27,
+        "origin": 19,
+        "employee_or_member_of": 24,
+        "NONE": 18,
+        "place_of_headquarters": 5,
+        "place_of_death": 4,
+        "subsidiaries": 3,
+        "alternate_names": 3,
+        "founded_org": 3,
+        "charges": 2,
+        "cause_of_death": 1,
+        "schools_attended": 1,
     }
     assert {project: counts(part) for (project,), part in frame.group_by("project")} == {
         f"relations:{option}": (150, 10, 67, {"yes": yes, "no": 150 - yes}) for option, yes in ticks.items()

@@ -40,9 +40,10 @@ def read_delimited(name: str, load: Callable[[], bytes], options: ReadOptions) -
     def records() -> Iterator[tuple[int, list[str]]]:
         return _records(name, load(), separator, above)
 
-    frame = (
-        None if _pads_quotes(data, head, separator, header) else _read_regular(data, separator, above, names)
-    )
+    # Polars ends a line at LF only.
+    ends_with_cr = any(line.endswith("\r") for line in islice(io.StringIO(head, newline=""), above + 1))
+    is_irregular = ends_with_cr or _pads_quotes(data, head, separator, header)
+    frame = None if is_irregular else _read_regular(data, separator, above, names)
     if frame is None:
         frame = tidy(_read_irregular(name, records(), names))
     else:

@@ -66,6 +66,8 @@ def _decode(name: str, data: bytes, line: int) -> Any:
         byte = re.search(r" \(byte (\d+)\)", str(error))
         line += data.rstrip().count(b"\n", 0, int(byte[1]) if byte else None)
         cause = re.sub(r"JSON is malformed: | \(byte \d+\)", "", str(error))
+        if byte and (word := re.match(rb"[^\s,:}]{1,12}", data[int(byte[1]) : int(byte[1]) + 12])):
+            cause += f" at {word[0].decode(errors='ignore')!r}"
         raise InputError(f"{name}, line {line}: not valid JSON ({cause})") from None
 
 

@@ -1,5 +1,6 @@
 """What a platform says about its export files, and helpers for reading their cells."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -48,6 +49,14 @@ def is_true(cell: str | None) -> bool:
     return cell is not None and cell.lower() in ("true", "t", "1", "yes")
 
 
+def status_of(row: Row, column: str, known: Sequence[str]) -> str:
+    """In lower case. An empty one is the first of those known."""
+    status = str(row.get(column) or known[0])
+    if status.lower() not in known:
+        raise InputError(f"{column} {status[:40]!r} is not one of {', '.join(known)}")
+    return status.lower()
+
+
 def decoded(row: Row, column: str) -> Any:
     try:
         return msgspec.json.decode(required(row, column))
@@ -71,18 +80,22 @@ def answer_columns(
     if export.questions:
         return [column for column in candidates if column in export.questions]
     firsts: dict[str, Row] = {}
-    answers, repeats = set(known), 0
+    differences: Counter[str] = Counter()
+    repeats = 0
     for row in export.rows:
         first = firsts.setdefault(row[item], row)
         if first is not row:
             repeats += 1
-            answers.update(column for column in candidates if row[column] != first[column])
+            differences.update(column for column in candidates if row[column] != first[column])
+    answers = {*known, *differences}
     values = {column: {row[column] for row in firsts.values()} for column in candidates}
     filled = [column for column in candidates if column in answers or values[column] - {None}]
-    # A column that never differs may be a question on which the few who met agreed.
-    doubtful = repeats < _ENOUGH_REPEATS and any(
-        None in values[column] or len(values[column]) < len(firsts) for column in set(filled) - answers
-    )
+    if repeats < _ENOUGH_REPEATS:
+        # A column that never differs may be a question on which the few who met agreed.
+        others = (values[column] for column in filled if column not in answers)
+        doubtful = any(None in seen or len(seen) < len(firsts) for seen in others)
+    else:
+        doubtful = max(differences.values(), default=0) < 2  # a single difference may be an edited input
     if len(filled) <= 1:
         return filled
     if doubtful or not answers:

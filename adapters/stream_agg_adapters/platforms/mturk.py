@@ -13,9 +13,11 @@ from stream_agg_adapters.platforms.export import (
     is_true,
     maybe_json,
     required,
+    status_of,
 )
 from stream_agg_adapters.platforms.responses import Response, labels_of, not_a_label
 
+_STATUSES = ("submitted", "approved", "rejected")
 _FORM = "Answer.taskAnswers"  # the whole form as JSON
 
 
@@ -41,7 +43,7 @@ def _translator(export: Export) -> Translate:
 
     def translate(row: Row) -> Iterator[Response | str]:
         # `Reject` is where a requester marks a row before uploading the file again.
-        if (row.get("AssignmentStatus") or "").lower() == "rejected" or row.get("Reject"):
+        if status_of(row, "AssignmentStatus", _STATUSES) == "rejected" or row.get("Reject"):
             yield "rejected"
             return
         form: dict[str, Any] = {}

@@ -3,10 +3,20 @@
 from collections.abc import Iterator
 
 from stream_agg.errors import InputError
-from stream_agg_adapters.platforms.export import TIME, Export, Platform, Row, Translate, maybe_json, required
+from stream_agg_adapters.platforms.export import (
+    TIME,
+    Export,
+    Platform,
+    Row,
+    Translate,
+    maybe_json,
+    required,
+    status_of,
+)
 from stream_agg_adapters.platforms.responses import Response, labels_of, not_a_label
 
 _ANSWERED = ("submitted", "approved", "accepted")
+_UNANSWERED = ("rejected", "expired", "skipped", "active")
 _TASK, _PAGE = "ASSIGNMENT:task_id", "ASSIGNMENT:assignment_id"
 
 
@@ -23,8 +33,8 @@ def _translator(export: Export) -> Translate:
         return {question: labels_of(maybe_json(row[c])) for question, c in columns.items() if row[c]}
 
     def translate(row: Row) -> Iterator[Response | str]:
-        if (status := (row.get("ASSIGNMENT:status") or "submitted").lower()) not in _ANSWERED:
-            yield status[:40]
+        if (status := status_of(row, "ASSIGNMENT:status", _ANSWERED + _UNANSWERED)) in _UNANSWERED:
+            yield status
             return
         if item_column:
             item = required(row, item_column)
