@@ -13,7 +13,7 @@ from stream_agg.errors import InputError
 from stream_agg.methods.contract import Method
 
 ENTRY_POINT_GROUP = "stream_agg.methods"
-DEFAULT_METHOD = "em"
+DEFAULT_METHOD = "adaptive"
 
 _BUILT_IN = {
     "md": "md:MajorityDecision",
@@ -23,6 +23,7 @@ _BUILT_IN = {
     "slme": "slme:Slme",
     "glad": "glad:Glad",
     "iter": "iter:KargerOhShah",
+    "adaptive": "adaptive:Adaptive",
 }
 
 
