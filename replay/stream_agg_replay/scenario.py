@@ -142,7 +142,7 @@ def _reworded(message: str) -> str:
     place = place.rstrip("`")
     tables = {"": Scenario, "crowd": Crowd, "arrivals": Arrivals, "wave": Wave, "turncoats": Turncoats}
     if unknown := re.search(r"unknown field `(.*)`", cause):
-        keys = tables[place].__struct_fields__  # type: ignore[attr-defined]
+        keys = tables[place].__struct_fields__
         close = difflib.get_close_matches(unknown[1].lower(), keys, 1, 0.7)
         hint = f"did you mean {close[0]}?" if close else f"the keys are {', '.join(keys)}"
         if place and unknown[1] in Scenario.__struct_fields__:

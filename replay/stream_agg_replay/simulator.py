@@ -80,7 +80,8 @@ def _assignments(scenario: Scenario, random: Generator) -> tuple[Array, Array, A
     order = np.argsort(places, axis=None)
     workers = _teams(shape, n_workers, scenario.activity, random)[order]
     weights = np.cumsum(msgspec.structs.astuple(scenario.crowd))
-    counts = np.diff(np.round(weights / weights[-1] * n_workers).astype(int), prepend=0)
+    rounding = random.spawn(1)[0].uniform(0.001, 0.999)  # small crowds then have the right mix on average
+    counts = np.diff((weights / weights[-1] * n_workers + rounding).astype(int), prepend=0)
     kinds = random.permutation(np.repeat(np.arange(len(KINDS)), counts))
     if wave := scenario.wave:
         progress = np.arange(len(order)) / len(order)
@@ -109,7 +110,8 @@ def _times(arrivals: Arrivals, size: int, random: Generator) -> Array:
     starts_burst = random.random(size) < 1 / arrivals.burst
     pause = arrivals.burst - (arrivals.burst - 1) * _BURST_GAP  # keeps the mean rate
     gaps = random.exponential(1 / arrivals.rate, size) * np.where(starts_burst, pause, _BURST_GAP)
-    return np.round(np.cumsum(gaps) - gaps[0], 6)
+    times: Array = np.round(np.cumsum(gaps) - gaps[0], 6)
+    return times
 
 
 def _habits(scenario: Scenario, kinds: Array, random: Generator) -> _Habits:
