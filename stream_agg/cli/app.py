@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import stream_agg
-from stream_agg.cli import batch, remote, serve
+from stream_agg.cli import batch, lab, remote, serve
 from stream_agg.errors import InputError, ServerError, StorageError, UnreachableError
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ app = typer.Typer(
 )
 
 for command in (
+    lab.demo,
     serve.serve,
     remote.query,
     remote.watch,
@@ -29,6 +30,9 @@ for command in (
     remote.unban,
     remote.stats,
     batch.aggregate,
+    lab.replay,
+    lab.simulate,
+    lab.paper,
     batch.check,
 ):
     app.command()(command)

@@ -19,12 +19,12 @@ def settings(method: Any, done_at: Any = None, **options: Any) -> "Settings":
     """From options, of which None means the default. From here on, compiling is announced."""
     from stream_agg.engine import Settings
 
-    _announce_compiling()
+    announce_compiling()
     options["done_at"] = (",".join(done_at) or None) if isinstance(done_at, list) else done_at
     return Settings.of(method, **{name: value for name, value in options.items() if value is not None})
 
 
-def _announce_compiling() -> None:
+def announce_compiling() -> None:
     from numba.core import event
 
     class Once(event.Listener):  # type: ignore[misc]
