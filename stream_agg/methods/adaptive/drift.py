@@ -44,7 +44,7 @@ def verdict(scratch: Floats, given: Code, skill: float, rule: Rule) -> int:
         best = label if support > top else best
         top, second = max(top, support), max(second, min(top, support))
     clear = (top - second) * (n_labels - 1) > _CLEAR_LEAD * abs(rule.accuracy * n_labels - 1)
-    return clear * (DISAGREES + (best == given))
+    return int(clear * (DISAGREES + (best == given)))
 
 
 @inlined

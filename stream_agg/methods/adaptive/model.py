@@ -25,7 +25,8 @@ ODDS, LOG_ODDS, COUNTS, SUPPORT, SURPRISES, SQUARES, SCRATCH_ROWS = range(7)
 _ACCURACY_SHRINKAGE, _ERROR_SHRINKAGE = 3.0, 5.0  # as multiples of `Rule.shrinkage`
 _VOTES_PER_PRODUCT = 16  # more could overflow
 _HERD_LIMIT = 0.1  # keeps the size of a large majority from ceasing to count
-_LEAST_DOUBT = 1e-6
+_LEAST_DOUBT = 1e-7
+_ROUNDING = 1e-5  # a smaller lead is a tie
 _LEAST_PROBABILITY = 1e-30
 
 
@@ -89,7 +90,7 @@ def weigh(
         * (n_labels - 1)
         / (n_labels - rates + herd * n_labels * (n_labels - 1))
     )
-    return (rates - 1) / (n_labels - 1)
+    return float((rates - 1) / (n_labels - 1))
 
 
 @inlined
@@ -178,7 +179,7 @@ def leader(scratch: Floats) -> tuple[int, float]:
 def calibrate(scratch: Floats, n_votes: int, rule: Rule) -> None:
     """Changes how sure the ODDS are, never which label leads."""
     best, rest = leader(scratch)
-    if scratch[ODDS, best] > rest * (1 + _LEAST_DOUBT):
+    if scratch[ODDS, best] > rest * (1 + _ROUNDING):
         lead = believed(math.log(scratch[ODDS, best] / rest), n_votes, rule, rule.doubt)
         scratch[ODDS, best] = rest * math.exp(min(lead, 200.0))
         normalise(scratch)
