@@ -1,0 +1,1 @@
+"""Live feeds: each is a `stream_agg.sources.Source`."""
