@@ -5,6 +5,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core import cgutils
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 Ints = NDArray[np.int32]
@@ -27,6 +29,24 @@ def kernel(function: F) -> F:
 def inlined(function: F) -> F:
     """A step of a kernel. A real call would count references to every array that it is passed."""
     return cast(F, numba.njit(inline="always", error_model="numpy", fastmath=_FAST_MATH)(function))
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """In a kernel, `prefetch(array, index)` starts loading `array[index]`. Answers come in no order, so
+    waiting for memory is most of their cost."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        made = context.make_array(signature.args[0])(context, builder, arguments[0])
+        place = context.cast(builder, arguments[1], signature.args[1], numba.intp)
+        offset = builder.mul(place, builder.extract_value(made.strides, 0))
+        address = builder.gep(builder.bitcast(made.data, cgutils.voidptr_t), [offset])
+        kind = cgutils.ir.FunctionType(cgutils.ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        call = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
+        builder.call(call, [address, *map(cgutils.int32_t, (0, 3, 1))])  # for reading, to keep, as data
+        return context.get_dummy_value()
+
+    return numba.void(array, index), emit
 
 
 def grown(array: A, rows: int) -> A:

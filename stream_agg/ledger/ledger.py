@@ -122,6 +122,7 @@ class Ledger:
             "rows": _copy(t.rows[:rows]),
             "times": t.times[:rows].copy(),
             "live": t.live[:rows].copy(),
+            "slots": t.slots.copy(),
             "floored": floored,
             "floors": t.floors[floored],
             "items": _copy(t.items[: len(self.items)]),
@@ -142,7 +143,7 @@ class Ledger:
             times=state["times"],
             floors=floors,
             live=state["live"],
-            slots=_index(state["rows"], self.n_rows),
+            slots=state["slots"],
             items=state["items"].astype(r.ITEM, copy=False),
             unsettled=np.ones(len(self.items), np.bool_),
             workers=state["workers"].astype(r.WORKER, copy=False),
@@ -159,7 +160,10 @@ class Ledger:
             }
             t = t._replace(**columns)
         if 2 * rows > len(t.slots):
-            t = t._replace(slots=_index(t.rows, self.n_rows, new_rows))
+            slots = np.zeros(1 << (2 * rows).bit_length(), np.int32)
+            if self.n_rows > 1:
+                r.index_pairs(t.rows, t.slots, slots)
+            t = t._replace(slots=slots)
         if len(self.items.names) > len(t.items):
             items = grown(t.items, len(self.items))
             items["gold"][len(t.items) :] = r.NO_GOLD
@@ -216,13 +220,6 @@ class Ledger:
             self._listener(
                 r.count_changes(t.rows, t.live, t.items, t.unsettled, t.workers, t.totals, changes)
             )
-
-
-def _index(rows: r.Records, n_rows: int, new_rows: int = 0) -> Ints:
-    slots = np.zeros(1 << (2 * (n_rows + new_rows)).bit_length(), np.int32)
-    if n_rows > 1:
-        r.index_pairs(rows, n_rows, slots)
-    return slots
 
 
 def _copy(records: r.Records) -> r.Records:

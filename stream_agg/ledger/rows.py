@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_agg.arrays import Flags, Floats, Ints, inlined, kernel
+from stream_agg.arrays import Flags, Floats, Ints, inlined, kernel, prefetch
 
 Records = NDArray[Any]
 
@@ -35,6 +35,7 @@ TOTALS = np.dtype([(name, "i8") for name in ("rows", "answers", "repeats", "dupl
 GONE, OUTVOTED, CHOSEN = 0, 1, 2  # a row's state
 LAST, FIRST, ALL = 0, 1, 2  # which of a worker's answers on an item are chosen
 NO_GOLD = -1
+AHEAD = 8  # answers between asking for memory and needing it
 
 
 class Tables(NamedTuple):
@@ -50,19 +51,30 @@ class Tables(NamedTuple):
 
 
 @inlined
-def _slot(rows: Records, slots: Ints, item: int, worker: int) -> int:
+def _home(slots: Ints, item: int, worker: int) -> int:
     key = np.uint64(item) << np.uint64(32) | np.uint64(worker)
     key = (key ^ key >> np.uint64(29)) * np.uint64(0x9E3779B97F4A7C15)
-    slot: Any = np.int64(key >> np.uint64(32)) & (len(slots) - 1)
+    return int(np.int64(key >> np.uint64(32)) & (len(slots) - 1))
+
+
+@inlined
+def _slot(rows: Records, slots: Ints, item: int, worker: int) -> int:
+    slot = _home(slots, item, worker)
     while slots[slot] and (rows[slots[slot]]["item"] != item or rows[slots[slot]]["worker"] != worker):
         slot = (slot + 1) & (len(slots) - 1)
-    return slot  # type: ignore[no-any-return]
+    return slot
 
 
 @kernel
-def index_pairs(rows: Records, count: int, slots: Ints) -> None:
-    for row in range(1, count):
-        slots[_slot(rows, slots, rows[row]["item"], rows[row]["worker"])] = row
+def index_pairs(rows: Records, old: Ints, slots: Ints) -> None:
+    """Into a larger table. The pairs in `old` differ, so none needs comparing."""
+    for n in range(len(old)):
+        prefetch(rows, old[min(n + 4 * AHEAD, len(old) - 1)])
+        if old[n]:
+            slot = _home(slots, rows[old[n]]["item"], rows[old[n]]["worker"])
+            while slots[slot]:
+                slot = (slot + 1) & (len(slots) - 1)
+            slots[slot] = old[n]
 
 
 @inlined
@@ -169,6 +181,10 @@ def add_answers(
 ) -> Ints:
     totals[0]["changes"] = 0
     for n in range(len(item_of)):
+        far, near = min(n + 2 * AHEAD, len(item_of) - 1), min(n + AHEAD, len(item_of) - 1)
+        prefetch(slots, _home(slots, item_of[far], worker_of[far]))
+        prefetch(rows, slots[_home(slots, item_of[near], worker_of[near])])
+        prefetch(items, item_of[near])
         named = len(id_of) > 0 and id_of[n] > 0
         if named and ids[id_of[n]]["row"]:  # an edit
             _withdraw(rows, times, slots, totals, changes, ids[id_of[n]]["row"], repeats)
