@@ -8,22 +8,24 @@ from itertools import cycle
 from typing import Any
 
 import matplotlib
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
 
 INK, FAINT = "#1f2933", "#7b8794"
 
-_COLOURS = {
-    "adaptive": "#d1342f",
-    "em": "#2166ac",
-    "md": "#52606d",
-    "hp": "#e69f00",
-    "elice": "#8c6d31",
-    "slme": "#56b4e9",
-    "glad": "#009e73",
-    "iter": "#9a5fc7",
+_LOOKS = {
+    "adaptive": ("#d1342f", "o"),
+    "em": ("#2166ac", "s"),
+    "md": ("#52606d", "D"),
+    "hp": ("#e69f00", "^"),
+    "elice": ("#8c6d31", "v"),
+    "slme": ("#56b4e9", "x"),
+    "glad": ("#009e73", "+"),
+    "iter": ("#9a5fc7", "p"),
 }
-_MORE_COLOURS = ("#e7298a", "#66a61e", "#1b9e9e", "#a6761d", "#000000")
+_MORE_LOOKS = (("#e7298a", "*"), ("#66a61e", "h"), ("#1b9e9e", "<"), ("#a6761d", ">"), ("#000000", "d"))
 _STYLE: Any = {
     "font.size": 9.5,
     "text.parse_math": False,  # a dollar sign in a name is a dollar sign
@@ -43,7 +45,7 @@ _STYLE: Any = {
     "ytick.labelcolor": INK,
     "legend.frameon": False,
     "lines.linewidth": 1.6,
-    "lines.markersize": 5,
+    "lines.markersize": 6,
     "svg.hashsalt": "stream-agg",
     "figure.constrained_layout.use": True,
 }
@@ -57,9 +59,19 @@ def styled() -> Iterator[None]:
         yield
 
 
-def colours(methods: Iterable[str]) -> dict[str, str]:
-    more = cycle(_MORE_COLOURS)
-    return {method: _COLOURS.get(method) or next(more) for method in dict.fromkeys(methods)}
+def looks(methods: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """Keywords for each method's lines. Markers are hollow and differ, so that equal results all show."""
+    more = cycle(_MORE_LOOKS)
+    chosen = {method: _LOOKS.get(method) or next(more) for method in dict.fromkeys(methods)}
+    return {
+        method: {"color": colour, "marker": marker, "mfc": colour if marker == "o" else "none", "mew": 1.3}
+        for method, (colour, marker) in chosen.items()
+    }
+
+
+def percent(axis: Axis) -> None:
+    axis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5]))
+    axis.set_major_formatter(lambda share, _: f"{round(100 * share, 4):g}%" if share < 1.00001 else "")
 
 
 def legend(figure: Figure, lines: Iterable[Line2D]) -> None:

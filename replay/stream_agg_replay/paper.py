@@ -11,7 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
 from multiprocessing import get_context
-from time import perf_counter
+from time import thread_time
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +27,7 @@ from stream_agg_replay.scenario import MIXED, Crowd, Scenario
 from stream_agg_replay.simulator import simulate
 
 METHODS = ("md", "hp", "elice", "em", "slme", "glad", "iter", "adaptive")
+TIME = "computation time"
 
 _MOST_PROCESSES = 8
 _COUNTS = (10, 15, 20, 25, 30)
@@ -154,13 +155,14 @@ def _measure(scenario: Scenario, seeds: Sequence[int]) -> Floats:
         votes, judge = ledger.votes(), Judge(ledger, settings)
         without_gold = replace(votes, gold=np.full_like(votes.gold, -1))
         right = ledger.labels.encode([truth[item] for item in ledger.items.decode(votes.item_codes)])
-        for column, method in enumerate(settings.methods):
-            started = perf_counter()
+        for column in np.random.default_rng(seed).permutation(len(METHODS)):  # the first meets cold caches
+            method = settings.methods[column]
+            started = thread_time()
             probabilities = method.fit(votes if method.needs_gold else without_gold, None).probabilities
             labels = judge.decide(votes.item_codes, np.ascontiguousarray(probabilities, float), False)[
                 "label"
             ]
-            measured[1, run, column] = perf_counter() - started
+            measured[1, run, column] = thread_time() - started
             measured[0, run, column] = (labels == right)[votes.gold < 0].mean()
     return measured
 
@@ -174,7 +176,7 @@ def _rankings(seconds: dict[str, dict[str, float]], figures: list[Curves]) -> li
     quickest = dict(sorted(times.items(), key=lambda pair: pair[1]))
     seven, three = METHODS[:-1], ("md", "hp", "em")
     categories = (
-        ("computation time", ("md", "hp", "em"), quickest, seven),
+        (TIME, ("md", "hp", "em"), quickest, seven),
         ("accuracy", ("em", "slme", "hp"), accuracy(lambda c: c.figure in (3, 4)), seven),
         ("robustness to spammers", ("slme", "em", "iter"), accuracy(lambda c: c.figure in (5, 6)), seven),
         ("multi-labelling", ("em", "md", "hp"), accuracy(lambda c: c.title == "Four labels"), three),

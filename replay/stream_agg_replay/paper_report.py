@@ -3,13 +3,10 @@
 from typing import NamedTuple
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
-from stream_agg_replay.figures import colours, legend, styled
+from stream_agg_replay.figures import legend, looks, percent, styled
 from stream_agg_replay.page import image, page, table, tag
-from stream_agg_replay.paper import METHODS, Curves, Findings
-
-_MARKERS = "osD^vPXo"
+from stream_agg_replay.paper import METHODS, TIME, Curves, Findings, Ranking
 
 
 class Table(NamedTuple):
@@ -37,14 +34,16 @@ def tables(findings: Findings) -> list[Table]:
         ]
         for r in findings.rankings
     ]
+    scores = [[r.category, *(_score(r, method) for method in METHODS)] for r in findings.rankings]
     return [
         *found,
+        Table("The means behind the ranking: milliseconds, or accuracy in %", ["category", *METHODS], scores),
         Table("Ranking: winner, second best, worst", ["category", "paper", "here", "adaptive"], ranks),
     ]
 
 
 def report(findings: Findings) -> str:
-    times, *numbers, ranking = tables(findings)
+    times, *numbers, scores, ranking = tables(findings)
     parts = [
         tag(
             "p",
@@ -53,8 +52,8 @@ def report(findings: Findings) -> str:
             "and bars are 95% intervals.",
         )
     ]
-    for shown in (ranking, times):
-        parts += [tag("h2", shown.title), table(shown.header, shown.rows, prose=shown is ranking)]
+    for shown in (ranking, scores, times):
+        parts += [tag("h2", shown.title), table(shown.header, shown.rows)]
     parts.append(tag("h2", "Figures 3 to 8"))
     with styled():
         for pair in zip(findings.figures[::2], findings.figures[1::2], strict=True):
@@ -64,6 +63,10 @@ def report(findings: Findings) -> str:
     return page("The paper's experiments", parts)
 
 
+def _score(ranking: Ranking, method: str) -> str:
+    return f"{ranking.scores[method] * (1000 if ranking.category == TIME else 100):.2f}"
+
+
 def _title(curves: Curves) -> str:
     return f"Figure {curves.figure}. {curves.title}"
 
@@ -71,15 +74,13 @@ def _title(curves: Curves) -> str:
 def _plot(pair: tuple[Curves, Curves]) -> Figure:
     figure = Figure(figsize=(9.6, 4))
     for axes, curves in zip(figure.subplots(1, 2, sharey=True), pair, strict=True):
-        for n, (method, colour) in enumerate(colours(METHODS).items()):
+        for n, (method, look) in enumerate(looks(METHODS).items()):
             places = [value + 0.12 * (n - 3.5) for value in curves.values]  # apart, so that all bars show
             bars = [1.96 * error for error in curves.error[method]]
-            axes.errorbar(places, curves.mean[method], bars, fmt="none", ecolor=colour, elinewidth=0.7)
-            axes.plot(
-                places, curves.mean[method], marker=_MARKERS[n], ms=4, lw=1.2, color=colour, label=method
-            )
+            axes.errorbar(places, curves.mean[method], bars, fmt="none", ecolor=look["color"], elinewidth=0.7)
+            axes.plot(places, curves.mean[method], ms=4, lw=1.1, label=method, **look)
         axes.set(title=_title(curves), xlabel=curves.varied, xticks=curves.values)
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        percent(axes.yaxis)
     figure.axes[0].set_ylabel("Accuracy")
     legend(figure, [line for line in axes.lines if line.get_label() in METHODS])
     return figure

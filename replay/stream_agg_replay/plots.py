@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator, PercentFormatter
+from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
 
-from stream_agg_replay.figures import FAINT, INK, colours, legend
+from stream_agg_replay.figures import FAINT, INK, legend, looks, percent
 from stream_agg_replay.results import Replay, Run
 from stream_agg_replay.wording import duration, setting
 
@@ -16,20 +17,22 @@ _ROUND_TIMES = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1, 10, 120, 1_200, 10_800, 86
 
 
 def frontier(replay: Replay) -> Figure:
-    figure = Figure(figsize=(9.6, 4.2))
-    fit, estimate, processor = figure.subplots(1, 3, sharey=True, width_ratios=(2.3, 1, 1))
+    figure = Figure(figsize=(9.6, 4))
+    estimate, fit, processor = figure.subplots(1, 3, sharey=True, width_ratios=(1, 1.7, 1))
     runs = [run for run in replay.runs if not run.setting.stops]
+    heights = [run.live_accuracy for run in runs]
+    margin = max(0.12 * (max(heights) - min(heights)), 0.01)  # noise must not look like a gulf
+    estimate.set(ylim=(min(heights) - margin, max(heights) + margin), ylabel=f"Live {_measure(replay)}")
+    _trade_off(estimate, replay, runs, lambda run: run.estimate_latency.median if run.estimate_latency else 0)
     _trade_off(fit, replay, runs, lambda run: run.fit_latency.median if run.fit_latency else 0, True)
-    _trade_off(estimate, replay, runs, lambda run: run.estimate_latency.p99 if run.estimate_latency else 0)
     _trade_off(processor, replay, runs, lambda run: run.processor_seconds)
-    fit.set(xlabel="Until a fit covers an answer (median)", ylabel=f"Live {_measure(replay)}")
-    estimate.set_xlabel("Until the estimate\nreflects it (p99)")
+    estimate.set_xlabel("Answer to estimate (median)")
+    fit.set_xlabel("Answer to a fit that covers it (median)")
     processor.set_xlabel("Processor time")
-    fit.yaxis.set_major_formatter(PercentFormatter(1))
-    fit.margins(y=0.12)
+    percent(estimate.yaxis)
     ring = Line2D([], [], ls="", marker="o", ms=11, mfc="none", mec=INK, label="recommended")
     steps = Line2D([], [], color=FAINT, ls=":", label="frontier")
-    dots = [Line2D([], [], marker="o", ls="", color=c, label=m) for m, c in _palette(replay).items()]
+    dots = [Line2D([], [], ls="", label=method, **look) for method, look in _looks(replay).items()]
     legend(figure, [*dots, steps, ring])
     return figure
 
@@ -45,7 +48,7 @@ def over_time(replay: Replay) -> Figure:
         axes.plot(
             [point.time if by_clock else point.events for point in curve],
             [point.accuracy for point in curve],
-            color=_palette(replay)[run.setting.method],
+            color=_looks(replay)[run.setting.method]["color"],
             label=setting(run.setting),
             zorder=3 if run is runs[0] else 2,
         )
@@ -61,19 +64,19 @@ def over_time(replay: Replay) -> Figure:
         axes.set_xticks(ticks, [f"{events:,}\n{duration(when[events])}" for events in ticks])
         axes.set(xlim=(0, max(when, default=1)), xlabel="Events so far, and stream time")
     axes.set_ylabel(f"{_measure(replay).capitalize()} of the items so far")
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    percent(axes.yaxis)
     legend(figure, axes.lines)
     return figure
 
 
 def cost(replay: Replay) -> Figure:
     figure = Figure(figsize=(9.6, 3.8))
-    axes, palette = figure.subplots(), colours(["md", *_palette(replay)])
+    axes, look = figure.subplots(), looks([*_looks(replay), "md"])
 
     def draw(runs: list[Run], label: str, line: str = "-") -> None:
         runs = sorted(runs, key=lambda run: run.answers_bought)
         spent, reached = [run.answers_bought / replay.items for run in runs], [run.accuracy for run in runs]
-        axes.plot(spent, reached, "o" + line, color=palette[runs[0].setting.method], label=label)
+        axes.plot(spent, reached, ls=line, label=label, **look[runs[0].setting.method])
         for run, *place in zip(runs, spent, reached, strict=True):
             if run.setting.done_at:
                 _note(axes, run.setting.done_at, place, above=True)
@@ -95,7 +98,7 @@ def cost(replay: Replay) -> Figure:
     axes.set(xlabel="Answers bought per item", ylabel=f"Final {_measure(replay)}")
     axes.set_xlim(left=0)
     axes.margins(y=0.1)
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    percent(axes.yaxis)
     legend(figure, axes.lines)
     return figure
 
@@ -107,14 +110,14 @@ def reliability(replay: Replay) -> Figure:
     for run in _leaders(replay):
         bins = [b for b in run.calibration if b.claimed and b.items >= min(10, replay.scored_items / 20)]
         claimed, observed = [b.claimed for b in bins], [b.observed for b in bins]
-        colour, lowest = _palette(replay)[run.setting.method], min([lowest, *claimed])
+        colour, lowest = _looks(replay)[run.setting.method]["color"], min([lowest, *claimed])
         label = f"{run.setting.method}, off by {100 * run.calibration_error:.1f} points"
         lines += axes.plot(claimed, observed, color=colour, label=label)
         axes.scatter(claimed, observed, [12 + 160 * b.items / replay.scored_items for b in bins], colour)
     lines += axes.plot([lowest, 1], [lowest, 1], color=FAINT, ls=":", label="honest", zorder=1)
     axes.set(xlabel="Claimed confidence", ylabel=f"Observed {_measure(replay)}")
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(PercentFormatter(1, 0))
+        percent(axis)
     legend(figure, lines)
     return figure
 
@@ -133,18 +136,16 @@ def _trade_off(
         if not front or place[1] > front[-1][1]:
             front.append(place)
     axes.step(*zip(*front, (high * margin, front[-1][1]), strict=True), where="post", color=FAINT, ls=":")
-    for method, colour in _palette(replay).items():
+    for method, look in _looks(replay).items():
         for window in dict.fromkeys(run.setting.window for run in runs):
             family = [n for n, run in enumerate(runs) if _unstopped(run)[:2] == (method, window)]
             family.sort(key=lambda n: runs[n].refits)
-            axes.plot(
-                [places[n][0] for n in family], [places[n][1] for n in family], "o-", color=colour, lw=0.8
-            )
+            axes.plot([places[n][0] for n in family], [places[n][1] for n in family], lw=0.8, **look)
     for run, place in zip(runs, places, strict=True):
         if run is replay.runs[replay.best.run]:
-            axes.plot(*place, "o", ms=12, mfc="none", mec=INK)
+            axes.plot(*place, "o", ms=14, mfc="none", mec=INK)
     axes.set(xscale="log", xlim=(low / margin, high * margin))
-    ticks = _time_ticks(low / margin if low > zero else zero * 8, high * margin, 7 if noted else 3)
+    ticks = _time_ticks(low / margin if low > zero else zero * 8, high * margin, 6 if noted else 3)
     axes.xaxis.set_major_locator(FixedLocator([zero] * (low == zero) + ticks * (high > zero)))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda time, _: duration(time * (time != zero))))
     axes.xaxis.set_minor_locator(NullLocator())
@@ -161,18 +162,21 @@ def _time_ticks(low: float, high: float, most: int) -> list[float]:
 
 def _name_points(axes: Axes, runs: list[Run], places: list[tuple[float, float]]) -> None:
     """Above or below, wherever there is room. The table has the names that find none."""
-    (left, right), heights = axes.get_xlim(), [place[1] for place in places]
-    height = max(heights) - min(heights) or 1
-    spots = [(math.log(x / left) / math.log(right / left), y / height) for x, y in places]
+    (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
+    spots = [(math.log(x / left) / math.log(right / left), y / (top - bottom)) for x, y in places]
     taken = [(x, y, 0.01) for x, y in spots]
+    written: list[tuple[str, float, float]] = []
     for run, place, (x, y) in zip(runs, places, spots, strict=True):
         plan = run.setting
         name = (
             ", ".join(filter(None, (plan.refit_every, plan.window and f"window {plan.window}")))
             or plan.method
         )
-        width = 0.008 * len(name)
-        for shift in (0.06, -0.06):
+        if any(name == other and math.dist((x, y), spot) < 0.08 for other, *spot in written):
+            continue
+        written.append((name, x, y))
+        width = 0.01 * len(name)
+        for shift in (0.055, -0.055):
             if all(abs(x - a) > width + w or abs(y + shift - b) > 0.04 for a, b, w in taken):
                 _note(axes, name, place, above=shift > 0)
                 taken.append((x, y + shift, width))
@@ -181,9 +185,10 @@ def _name_points(axes: Axes, runs: list[Run], places: list[tuple[float, float]])
 
 def _note(axes: Axes, text: str, place: Iterable[float], above: bool) -> None:
     x, y = place
-    axes.annotate(
-        text, (x, y), (0, 12 if above else -13), textcoords="offset points", ha="center", va="center", size=8
+    note = axes.annotate(
+        text, (x, y), (0, 13 if above else -14), textcoords="offset points", ha="center", va="center", size=8
     )
+    note.set_bbox({"facecolor": "white", "edgecolor": "none", "pad": 0.5, "alpha": 0.8})
 
 
 def _unstopped(run: Run) -> tuple[str | None, ...]:
@@ -201,8 +206,8 @@ def _leaders(replay: Replay) -> list[Run]:
     return list(leaders.values())
 
 
-def _palette(replay: Replay) -> dict[str, str]:
-    return colours(run.setting.method for run in replay.runs)
+def _looks(replay: Replay) -> dict[str, dict[str, Any]]:
+    return looks(run.setting.method for run in replay.runs)
 
 
 def _measure(replay: Replay) -> str:

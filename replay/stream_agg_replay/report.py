@@ -9,7 +9,7 @@ _SECTIONS = (
     (
         plots.frontier,
         "Latency against accuracy",
-        "Up and to the left is better. Each dot is one setting, marked with its refit interval.",
+        "Up and to the left is better. Each mark is one setting; the middle panel names its refit interval.",
     ),
     (plots.over_time, "Accuracy over time", "Each method at its best setting."),
     (

@@ -10,10 +10,11 @@ from itertools import product
 import numpy as np
 
 from stream_agg.batch import WholeLog
-from stream_agg.engine import Project, Settings, Span
+from stream_agg.engine import Engine, Project, Settings, Span
 from stream_agg.engine.screening import Screen
 from stream_agg.engine.settings import DEFAULT_WINDOW
 from stream_agg.errors import InputError
+from stream_agg.events import Batch
 from stream_agg.ledger import Ledger
 from stream_agg.methods import DEFAULT_METHOD
 from stream_agg.service.recovery import warm_up
@@ -89,7 +90,7 @@ def replay(
     plans = _plans(sweep, timeline, len(projects), has_gold=any(golden.values()))
     progress(0, "loading kernels (the first run compiles them)")
     for method in dict.fromkeys(plan.method for plan in plans):
-        warm_up(sweep.settings(Plan(method)))
+        _warm_up(sweep.settings(Plan(method)))
 
     known = _truth(truth, list(projects), screen) if truth else _final_fit(projects, first)
     scored = {p: answered[p].intersection(known.get(p, ())) - golden[p] for p in projects}
@@ -184,6 +185,17 @@ def _play(trials: list[_Trial], at: Checkpoints, speed: float | None, progress: 
             progress(share, "  ".join(map(" ".join, so_far.items())))
 
 
+def _warm_up(settings: Settings) -> None:
+    """So that no run is charged for compiling, or for loading what only a worker who turns bad calls on."""
+    warm_up(settings)
+    votes = [
+        (str(item), worker, "xy"[(item + (worker == "e" and item >= 150)) % 2])
+        for item in range(250)
+        for worker in "abcde"
+    ]
+    Engine(Settings.of(settings.methods)).feed(Batch("answer", "", *map(list, zip(*votes, strict=True))), 0.0)
+
+
 def _checkpoints(timeline: Timeline, points: int) -> Checkpoints:
     size = len(timeline.arrivals)
     points = min(points, size)
@@ -195,7 +207,7 @@ def _plans(sweep: Sweep, timeline: Timeline, projects: int, has_gold: bool) -> l
     large = len(timeline.arrivals) > _LARGE or projects > 20
     methods = sweep.methods or [DEFAULT_METHOD, "em", "md", *["hp"] * has_gold]
     intervals = sweep.refit_every or [_interval(timeline, most) for most in ([10] if large else [100, 10])]
-    windows = [str(Span.parse(window, "--window")) for window in sweep.windows]
+    windows: list[str | None] = [str(Span.parse(window, "--window")) for window in sweep.windows]
     intervals = [str(Span.parse(interval, "--refit-every")) for interval in intervals]
     thresholds = sweep.done_at or (["0.95"] if large or sweep.max_answers else ["0.9", "0.95", "0.99"])
     asked_to_stop = bool(sweep.done_at or sweep.max_answers)
@@ -207,7 +219,7 @@ def _plans(sweep: Sweep, timeline: Timeline, projects: int, has_gold: bool) -> l
         refits = Project("", settings).schedules
         own: list[tuple[str | None, str | None]] = [(None, None)]
         if refits:
-            own = list(product([*windows] or [None], intervals))
+            own = list(product(windows or [None], intervals))
         plans += [Plan(method, *setting) for setting in own]
         if settings.methods[0].decides:
             for setting, threshold in product(own if asked_to_stop else own[:1], thresholds):

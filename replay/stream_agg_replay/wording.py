@@ -11,14 +11,14 @@ COLUMNS = {
     "bought": "The share of the log's answers that were paid for.",
     "estimate": "From an answer's arrival until its item's estimate reflects it: median / p99.",
     "fit": "From an answer's arrival until a fit covers it: median / p99.",
-    "right": "From an item's first answer until its label is right and stays right: median.",
+    "right": "From an item's first answer until its label is right and stays right: median / p99.",
     "CPU": "Processor time for applying answers and for refits.",
 }
 
 KEY = (
-    "final, live: accuracy at the end, and on average along the way. calib.: calibration error, in points.\n"
-    "estimate, fit: median / p99 until an answer is in its item's estimate, and until a fit covers it.\n"
-    "right: median time until an item's label is right for good."
+    "final, live: accuracy at the end, and on average. calib.: calibration error, in points.\n"
+    "Times, as median / p99: until an answer is in the estimate, until a fit covers it,\n"
+    "and until an item's label is right for good."
 )
 
 _UNITS = (("d", 86_400, 2), ("h", 3_600, 2), ("min", 60, 2), ("s", 1, 1), ("ms", 1e-3, 1), ("µs", 1e-6, 0))
@@ -50,7 +50,7 @@ def row(run: Run, replay: Replay) -> list[str]:
         f"{run.answers_bought / replay.answers:.0%}",
         spread(run.estimate_latency),
         spread(run.fit_latency),
-        duration(run.time_to_right.median) if run.time_to_right else "-",
+        spread(run.time_to_right),
         duration(run.processor_seconds),
     ]
 

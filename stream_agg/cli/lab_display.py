@@ -1,5 +1,6 @@
 """Progress and tables for the commands of the lab."""
 
+import shutil
 import sys
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -38,12 +39,19 @@ def progress_bar(plain_lines: int = 0) -> Iterator[Callable[[float, str], None]]
 
 
 def print_table(header: Iterable[str], rows: Iterable[Sequence[str]], marked: Collection[int] = ()) -> None:
-    """Plain text that is never cut to fit, so that it reads the same in a file."""
-    lines = [list(header), *rows]
-    first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
-    for number, (name, *cells) in enumerate(lines, -1):
-        mark = ("* " if number in marked else "  ") if marked else ""
-        print(mark + "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]))
+    """No cell is ever cut. Columns that do not fit the terminal go on in a second table below."""
+    first, *others = ([*column] for column in zip(header, *rows, strict=True))
+    if marked:
+        first = [("* " if number in marked else "  ") + name for number, name in enumerate(first, -1)]
+    names = [name.ljust(max(map(len, first))) for name in first]
+    lines, room = names, shutil.get_terminal_size((1_000, 0)).columns
+    for column in others:
+        width = 2 + max(map(len, column))
+        if lines is not names and len(lines[0]) + width > room:
+            print(*lines, "", sep="\n")
+            lines = names
+        lines = [line + cell.rjust(width) for line, cell in zip(lines, column, strict=True)]
+    print(*lines, sep="\n")
 
 
 def print_json(value: Any) -> None:
