@@ -62,6 +62,7 @@ REFUSED = [
     ("a.csv", CLEAN.encode() + "t,a,café\n".encode("cp1252"), "line 5: .* not UTF-8; save it as UTF-8"),
     ("a.csv", CLEAN.encode("utf-16"), "save it as UTF-8"),
     ("a.csv", CLEAN.encode("utf-16-le"), "UTF-16"),
+    ("a.csv", "\nnotes\n", "--label among 'notes'"),
     ("a.csv", " \n", "a.csv is empty"),
     ("a.csv", "t,a,x\nt,b,x\n", "add a header row"),
     ("a.csv", "item,worker,tone,topic\nt,a,x,y\n", "--label among 'tone', 'topic'"),
@@ -100,6 +101,10 @@ def test_a_missing_file_or_a_folder_is_named(tmp_path):
 def test_a_quote_inside_a_bare_cell_is_text(save):
     frame = read(save('item,worker,label\n5" nail,a,x\nt,a,y\n7" nail,a,z\n'))
     assert frame["item"].to_list() == ['5" nail', "t", '7" nail']
+
+
+def test_a_padded_quote_far_down_the_file_is_a_quote(save):
+    assert read(save(CLEAN + "t,a,x\n" * 100 + 't,b, "x"\n'))["label"][-1] == "x"
 
 
 def test_json_values_become_text(save):
@@ -227,6 +232,9 @@ class TestMatrix:
 
     def test_labels_like_column_names_do_not_move_the_header(self, save):
         assert len(read(save("item,ann,bob\nt1,image,text\nt2,text,image\n"))) == 4
+
+    def test_any_text_can_name_a_column(self, save):
+        assert read(save("item,*,^a$\nt,x,x\n"))["worker"].to_list() == ["(*)", "(^a$)"]
 
     def test_a_doubtful_one_needs_the_option(self, save):
         path = save("item,ann,bob\nt1,x,y\n")

@@ -94,7 +94,7 @@ def find_header(rows: Sequence[Sequence[str | None]], options: ReadOptions) -> t
         return 0, (0, 0)
     names = [len(known.intersection(map(key, row))) for row in cells]
     # A title is narrower than the table. One cell is spared for the blank corner of a matrix.
-    least = min(max(2, widths[len(widths) // 2]), max(2, widths[-1] - 1))
+    least = min(max(2, widths[len(widths) // 2]), max(2, widths[-1] - 1), widths[-1])
     first = next((position for position, row in enumerate(cells) if len(row) >= least), 0)
     # Usual names say more than width, but only near the top: further down they are somebody's answers.
     near = [position for position, row in enumerate(cells) if row and position >= first][:3]

@@ -32,6 +32,8 @@ def read_delimited(name: str, load: Callable[[], bytes], options: ReadOptions) -
     headers = {separator: find_header([r for _, r in rows], options) for separator, rows in readings.items()}
     separator = max(separators, key=lambda separator: headers[separator][1])
     rows, position = readings[separator], headers[separator][0]
+    if not any(any(row) for _, row in rows):
+        raise InputError(f"{name} is empty")
     above, header = rows[position]
     names = distinct_names(
         pl.DataFrame({"name": header}).select(unescaped(pl.col("name"))).to_series().to_list()
@@ -42,8 +44,7 @@ def read_delimited(name: str, load: Callable[[], bytes], options: ReadOptions) -
 
     # Polars ends a line at LF only.
     ends_with_cr = any(line.endswith("\r") for line in islice(io.StringIO(head, newline=""), above + 1))
-    is_irregular = ends_with_cr or _pads_quotes(data, head, separator, header)
-    frame = None if is_irregular else _read_regular(data, separator, above, names)
+    frame = None if ends_with_cr else _read_regular(data, separator, above, names)
     if frame is None:
         frame = tidy(_read_irregular(name, records(), names))
     else:
@@ -54,9 +55,9 @@ def read_delimited(name: str, load: Callable[[], bytes], options: ReadOptions) -
     return Table(name, frame, lambda row: f"line {next(islice(records(), row, None))[0]}", titles=titles)
 
 
-def _first_rows(head: str, separator: str, *, skip_spaces: bool = True) -> list[tuple[int, list[str]]]:
+def _first_rows(head: str, separator: str) -> list[tuple[int, list[str]]]:
     """Each row with the number of lines above it."""
-    reader = csv.reader(io.StringIO(head, newline=""), delimiter=separator, skipinitialspace=skip_spaces)
+    reader = csv.reader(io.StringIO(head, newline=""), delimiter=separator, skipinitialspace=True)
     rows, above, filled = [], 0, 0
     for row in reader:
         rows.append((above, [cell.strip() for cell in row]))
@@ -65,14 +66,6 @@ def _first_rows(head: str, separator: str, *, skip_spaces: bool = True) -> list[
         if filled == _HEAD_ROWS:
             break
     return rows
-
-
-def _pads_quotes(data: bytes, head: str, separator: str, header: list[str]) -> bool:
-    """Whether a space comes before opening quotes, which polars would then keep as text."""
-    if b'"' not in data or f'{separator} "'.encode() not in data:
-        return False
-    padded_header = f"{separator} {header[-1]}" in head
-    return padded_header or _first_rows(head, separator) != _first_rows(head, separator, skip_spaces=False)
 
 
 def _may_be_padded(data: bytes, separator: str) -> bool:
@@ -87,6 +80,9 @@ def _read_regular(data: bytes, separator: str, above: int, names: list[str]) -> 
         frame = pl.read_csv(data, separator=separator, skip_lines=above, infer_schema=False)
         frame.columns = names
     except pl.exceptions.PolarsError:
+        return None
+    # Polars keeps as text a quote that follows a space.
+    if b'"' in data and any(column.str.contains('^ +"').any() for column in frame):
         return None
     return frame
 

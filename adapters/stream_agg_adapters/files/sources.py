@@ -28,8 +28,6 @@ def read_table(path: str, options: ReadOptions) -> Table:
         return read_workbook(name, data, options)
     data = _with_newlines(data)
     _check_utf8(name, data)
-    if kind not in ("json", "jsonl") and not re.search(rb"\S", data):
-        raise InputError(f"{name} is empty")
 
     # Finding a row's line takes the bytes again. A pipe's must be kept; a file's need not take up memory.
     held = [data]

@@ -34,6 +34,8 @@ def distinct_names(header: Sequence[str | None]) -> list[str]:
     names: dict[str, None] = {}
     for position, cell in enumerate(header, 1):
         stem = name = (cell or "").strip() or f"(column {position})"
+        if name == "*" or (name.startswith("^") and name.endswith("$")):  # patterns, to polars
+            stem = name = f"({name})"
         copies = 1
         while name in names:
             copies += 1
