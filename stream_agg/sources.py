@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from stream_agg.events import Event
 from stream_agg.results import Estimate, Notice, Refusal
@@ -11,23 +11,28 @@ if TYPE_CHECKING:
     from aiohttp import web
 
 Webhook = Callable[["Sink", "web.Request"], Awaitable["web.StreamResponse"]]
+Notes = Mapping[str, bytes]  # what a feed must remember across restarts, by name
 
 
-class Held(NamedTuple):
-    """What a project holds, for a feed to compare with its platform."""
-
-    answers: dict[str, float]  # the id and time of each answer that has an id and still stands
-    gold: dict[str, str]
+def gold_note(project: str, item: str) -> str:
+    """The name of a note that lasts only until the item's gold is next set or removed, by anyone."""
+    return f"gold {len(project)} {project} {item}"
 
 
 class Sink(Protocol):
     """`submit` and `submit_lines` return once the events are on disk and applied. Refused ones are kept with
-    their reasons. On `StorageError`, acknowledge nothing."""
+    their reasons. On `StorageError`, acknowledge nothing. `notes` are stored in one transaction with the
+    events that they come with."""
 
-    async def submit(self, events: Sequence[Event], origin: str) -> list[Refusal]: ...
+    identity: str  # random, and the same for as long as the data folder lasts
+    notes: dict[str, bytes]  # those that are stored; not to be written to
+
+    async def submit(
+        self, events: Sequence[Event], origin: str, notes: Notes | None = None
+    ) -> list[Refusal]: ...
 
     async def submit_lines(
-        self, lines: Sequence[bytes], origin: str, project: object = None
+        self, lines: Sequence[bytes], origin: str, project: object = None, notes: Notes | None = None
     ) -> list[Refusal]: ...
 
     async def reject(self, reason: str, raw: bytes, origin: str) -> None: ...
@@ -36,7 +41,10 @@ class Sink(Protocol):
 
     def projects(self) -> list[str]: ...
 
-    def held(self, project: str) -> Held: ...
+    def held(self, project: str) -> dict[str, float]:
+        """The id and time of each answer that has an id and still stands."""
+
+    def gold(self, project: str, item: str) -> str | None: ...
 
     def watch(self, after: int | None = None) -> AsyncIterator[list[Notice]]: ...
 

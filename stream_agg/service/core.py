@@ -9,45 +9,30 @@ import logging
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
-import numpy as np
 
 from stream_agg import wire
-from stream_agg.engine import Project, Settings
+from stream_agg.engine import Settings
 from stream_agg.engine.refits import fit_here
-from stream_agg.engine.screening import Screen
-from stream_agg.errors import InputError, StorageError
-from stream_agg.events import DEFAULT_PROJECT, Batch, Event, text
-from stream_agg.limits import MAX_KEPT_REJECTIONS, MAX_TEXT_LENGTH
+from stream_agg.errors import StorageError
+from stream_agg.events import DEFAULT_PROJECT, Event, text
 from stream_agg.methods.contract import Fitter
 from stream_agg.results import Estimate, Notice, Refusal
-from stream_agg.service import snapshots
 from stream_agg.service.journal import Entry, Journal, Rejected
-from stream_agg.service.notices import Announcer, decode_block
-from stream_agg.service.recovery import recover, warm_up
+from stream_agg.service.publisher import Publisher
+from stream_agg.service.recovery import Keeper, warm_up
 from stream_agg.service.refitter import Refitter
-from stream_agg.sources import Held, Source
+from stream_agg.service.submissions import Submission, changed_notes, rejected_rows, validate
+from stream_agg.sources import Notes, Source
 
 log = logging.getLogger(__name__)
 
 LINES_AT_ONCE = 4_096  # handled before the event loop gets its turn again
 
 _TICK = 0.1
-_SNAPSHOT_EVERY = 1_000_000  # events, or a quarter of all if that is more
-_SNAPSHOT_ENTRIES = 50_000  # a trickle is slower to replay than a flood
-
-
-@dataclass
-class Submission:
-    parcel: wire.Parcel
-    origin: str
-    done: asyncio.Future[None]
-    then: Callable[["Submission"], None] | None = None  # runs right after it is applied, before any later one
-    failure: str | None = None  # why its events were not stored
+_PROBE_SECONDS = 1
 
 
 class Service:
@@ -66,79 +51,88 @@ class Service:
         self.token = token
         self.sources: Sequence[Source] = ()
         self.storage_error: str | None = None
-        self.last_received: float | None = None
         self.journal = Journal(folder)
         try:
             warm_up(settings)
-            self.engine, self._snapshot_seq = recover(folder, self.journal, settings)
-            self.announcer = Announcer(self.engine, self.journal.notices())
+            self._keeper = Keeper(self.journal, settings)
         except BaseException:
             self.journal.close()
             raise
+        self.engine, self.announcer = self._keeper.engine, self._keeper.announcer
         self.rejected = self.journal.last_id("rejections")
-        self.published = self.announcer.last
-        self.refitter = Refitter(self.engine, fit, self._note_moved)
-        self._folder = folder
-        self._entries = self._snapshot_entries = self.journal.last_id("entries")
+        self.notes = self.journal.notes()
+        self.identity = self.notes.pop("identity").hex()
+        self._entries = self.journal.last_id("entries")
         self._queue: list[Submission] = []
-        self._moved = dict(self.engine.projects)  # whose changes are still to be announced
-        self._watchers = 0
-        self._work, self._news, self._motion = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._work = asyncio.Event()
         self._disk = ThreadPoolExecutor(1, "journal")
         self._closing = False
+        self.publisher = Publisher(self.announcer, self.journal, self._work.set)
+        self.refitter = Refitter(self.engine, fit, self.publisher.moved)
+        for recovered in self.engine.projects.values():
+            self.publisher.moved(recovered)
 
     async def __aenter__(self) -> "Service":
-        self.tasks = [
-            asyncio.create_task(loop()) for loop in (self._commit_loop, self._announce_loop, self._tick_loop)
-        ]
+        loops = self._commit_loop, self.publisher.run, self._tick_loop, self._upkeep_loop
+        self.tasks = [asyncio.create_task(loop()) for loop in loops]
         return self
 
     async def __aexit__(self, *exception: object) -> None:
         committer, *others = self.tasks
-        for task in others:
-            task.cancel()
-        self._closing = True
-        self._work.set()
         try:
-            await committer
+            for task in others:
+                task.cancel()
             await asyncio.wait(others)
+            self._closing = True
+            self._work.set()
+            await committer
             self.refitter.close()
-            await self._snapshot()
+            if not self.announcer.unstored and (snapshot := self._keeper.capture(self._entries)):
+                await self._keeper.save(snapshot)
         finally:
             self._disk.shutdown()
             self.journal.close()
 
     def enqueue(
-        self, parcel: wire.Parcel, origin: str, then: Callable[[Submission], None] | None = None
+        self,
+        parcel: wire.Parcel,
+        origin: str,
+        then: Callable[[Submission], None] | None = None,
+        notes: Notes | None = None,
     ) -> Submission:
         """A caller awaits `done` before it reads more, which is how a fast producer is slowed."""
-        submission = Submission(parcel, origin, asyncio.get_running_loop().create_future(), then)
+        submission = Submission(parcel, origin, asyncio.get_running_loop().create_future(), then, notes)
         self._queue.append(submission)
         self._work.set()
         return submission
 
+    async def flush(self) -> None:
+        """Waits for a commit, which stores the notices so far if it can."""
+        await self.enqueue(wire.Parcel((), 1), "").done
+
     async def submit_lines(
-        self, lines: Sequence[bytes], origin: str, project: object = None
+        self, lines: Sequence[bytes], origin: str, project: object = None, notes: Notes | None = None
     ) -> list[Refusal]:
-        """`project` is that of the lines that name none."""
+        """`project` is that of the lines that name none. Lines that come with `notes` share one commit."""
         refusals, default = [], self.default_project if project is None else text(project, "project")
-        for start in range(0, len(lines), LINES_AT_ONCE):
-            raw = lines[start : start + LINES_AT_ONCE]
+        starts = range(0, len(lines), LINES_AT_ONCE)
+        for start, stop in [(0, None)] if notes else [(start, start + LINES_AT_ONCE) for start in starts]:
+            raw = lines[start:stop]
             decoded = [line if line.op != "sync" else wire.Line(wire.BLANK) for line in wire.decode(raw)]
-            refusals += await self._submit(wire.parcel(raw, decoded, start + 1, default), origin)
+            refusals += await self._submit(wire.parcel(raw, decoded, start + 1, default), origin, notes)
         return refusals
 
-    async def submit(self, events: Sequence[Event], origin: str) -> list[Refusal]:
-        return await self.submit_lines(list(map(msgspec.json.encode, events)), origin)
+    async def submit(self, events: Sequence[Event], origin: str, notes: Notes | None = None) -> list[Refusal]:
+        return await self.submit_lines(list(map(msgspec.json.encode, events)), origin, notes=notes)
 
     async def reject(self, reason: str, raw: bytes, origin: str) -> None:
         await self._submit(wire.Parcel([raw], 1, refusals=[Refusal(reason, 1)]), origin)
 
-    async def _submit(self, parcel: wire.Parcel, origin: str) -> list[Refusal]:
-        submission = self.enqueue(parcel, origin)
+    async def _submit(self, parcel: wire.Parcel, origin: str, notes: Notes | None = None) -> list[Refusal]:
+        submission = self.enqueue(parcel, origin, notes=notes)
         await submission.done
         if submission.failure:
-            raise StorageError(submission.failure)
+            raise StorageError(f"lines from {parcel.first} on were {submission.failure}")
         return parcel.refusals
 
     async def _commit_loop(self) -> None:
@@ -150,114 +144,72 @@ class Service:
             await self._commit(group)
 
     async def _commit(self, group: list[Submission]) -> None:
-        screen, now = self.engine.screen(), time.time()
-        for submission in group:
-            _validate(submission.parcel, screen)
-        batches = [batch for submission in group for batch, _ in submission.parcel.batches]
-        failure = await self._store(Entry(now, batches), self._rejections(group, now))
+        now, batches = time.time(), validate(group, self.engine)
+        self.rejected += sum(len(submission.parcel.refusals) for submission in group)
+        rejections = rejected_rows(group, self.rejected, now, self.token)
+        failure = await self._store(Entry(now, batches), rejections, changed_notes(group, self.notes))
         touched = {}
         for submission in group:
-            if failure and submission.parcel.batches:
+            if failure and (submission.parcel.batches or submission.notes):
                 submission.failure = failure
             for batch, _ in () if failure else submission.parcel.batches:
                 touched[batch.project] = self.engine.apply(batch, now)
-                self._moved[batch.project], self.last_received = touched[batch.project], now
             if submission.then:
                 submission.then(submission)
             if not submission.done.done():
                 submission.done.set_result(None)
+        for project in touched.values():
+            self.publisher.moved(project)
         self.refitter.start_due(touched.values())
-        if self._watchers:
-            self._motion.set()
 
-    async def _store(self, entry: Entry, rejections: list[Rejected]) -> str | None:
-        """Why it failed, if it did. Notices ride along, and are published only once they are stored."""
+    async def _store(
+        self, entry: Entry, rejections: list[Rejected], notes: dict[str, bytes | None]
+    ) -> str | None:
+        """Why it failed, if it did. Notices ride along."""
         row = (self._entries + 1, msgspec.msgpack.encode(entry)) if entry.batches else None
         notices = self.announcer.unstored.copy()
-        if not (row or notices or rejections):
+        if not (row or notices or rejections or notes):
             return None
+        if failure := await self._write(lambda: self.journal.commit(row, notices, rejections, notes)):
+            return failure
+        self._entries += bool(row)
+        for name, note in notes.items():
+            if note is None:
+                self.notes.pop(name, None)
+            else:
+                self.notes[name] = note
+        if notices:
+            self.publisher.stored(len(notices))
+        return None
+
+    async def _write(self, write: Callable[[], None]) -> str | None:
         try:
-            await asyncio.wrap_future(self._disk.submit(self.journal.commit, row, notices, rejections))
+            await asyncio.wrap_future(self._disk.submit(write))
         except StorageError as error:
             if not self.storage_error:
                 log.error("new answers are %s", error)
             self.storage_error = str(error)
-            return self.storage_error
-        if self.storage_error:
-            log.info("the journal can be written again")
-        self.storage_error = None
-        self._entries += bool(row)
-        if notices:
-            del self.announcer.unstored[: len(notices)]
-            self.published = notices[-1][0]
-            self._news.set()
-            self._news = asyncio.Event()
-        return None
-
-    def _rejections(self, group: list[Submission], now: float) -> list[Rejected]:
-        refused = [(submission, refusal) for submission in group for refusal in submission.parcel.refusals]
-        self.rejected += len(refused)
-        kept = refused[-MAX_KEPT_REJECTIONS:]
-        rows = []
-        for number, (submission, refusal) in enumerate(kept, self.rejected - len(kept) + 1):
-            raw = submission.parcel.raw[refusal.line - submission.parcel.first]
-            if self.token:
-                raw = raw.replace(self.token.encode(), b"[token]")
-            shown = raw[:MAX_TEXT_LENGTH].decode(errors="replace")
-            rows.append(Rejected(number, now, submission.origin, refusal.line, refusal.error, shown))
-        return rows
-
-    def _note_moved(self, project: Project) -> None:
-        self._moved[project.name] = project
-        self._motion.set()
-
-    async def _announce_loop(self) -> None:
-        """At once while someone is watching, and otherwise at each tick."""
-        while True:
-            await self._motion.wait()
-            self._motion.clear()
-            while self._moved:
-                project = self._moved.pop(next(iter(self._moved)))
-                try:
-                    if self.announcer.announce(project):
-                        self._moved[project.name] = project
-                except Exception as error:  # a method may be anyone's code
-                    log.warning("changes in project %r cannot be announced: %s", project.name, error)
-                if self._watchers and self.announcer.unstored:
-                    self._work.set()
-                await asyncio.sleep(0)
+        else:
+            if self.storage_error:
+                log.info("the journal can be written again")
+            self.storage_error = None
+        return self.storage_error
 
     async def _tick_loop(self) -> None:
         while True:
             await asyncio.sleep(_TICK)
             self.refitter.tick()
-            self._motion.set()
-            if self.announcer.unstored:
-                self._work.set()
-            behind = self.engine.seq - self._snapshot_seq
-            enough = max(_SNAPSHOT_EVERY, self.engine.seq // 4)
-            if behind >= enough or self._entries - self._snapshot_entries >= _SNAPSHOT_ENTRIES:
-                await self._snapshot()
+            self.publisher.tick()
 
-    async def _snapshot(self) -> None:
-        if self.engine.seq == self._snapshot_seq:
-            return
-        self._snapshot_seq, self._snapshot_entries = self.engine.seq, self._entries
-        place = (
-            self._entries,
-            self.journal.checksum(self._entries),
-            snapshots.fingerprint(self.engine.settings),
-        )
-        saving = asyncio.ensure_future(
-            asyncio.to_thread(snapshots.save, self._folder, snapshots.Snapshot(*place, self.engine.state()))
-        )
-        try:
-            await asyncio.shield(saving)
-        except OSError as error:
-            log.warning("no snapshot was saved (%s); the next start will take longer", error.strerror)
-        finally:
-            with suppress(OSError):
-                await saving  # also when cancelled, so that two never write at once
+    async def _upkeep_loop(self) -> None:
+        while True:
+            await asyncio.sleep(_PROBE_SECONDS)
+            if self.storage_error:  # whoever heeds /healthz sends nothing that could show a recovery
+                await self._write(self.journal.probe)
+            elif self._keeper.is_due(self._entries) and (snapshot := self._keeper.capture(self._entries)):
+                await self.flush()
+                if self.publisher.published >= snapshot.notice:
+                    await self._keeper.save(snapshot)
 
     def estimate(self, project: str, item: str) -> Estimate:
         return self.engine.project(project).estimate(item, None, self.engine.seq)
@@ -265,46 +217,14 @@ class Service:
     def projects(self) -> list[str]:
         return list(self.engine.projects)
 
-    def held(self, project: str) -> Held:
+    def held(self, project: str) -> dict[str, float]:
+        return self.engine.project(project).ledger.named_answers()
+
+    def gold(self, project: str, item: str) -> str | None:
         ledger = self.engine.project(project).ledger
-        gold = ledger.tables.items["gold"]
-        items = np.flatnonzero(gold >= 0).astype(np.int32)
-        labels = [ledger.labels.names[label] for label in gold[items]]
-        return Held(ledger.named_answers(), dict(zip(ledger.items.decode(items), labels, strict=True)))
+        code = ledger.items.find(item)
+        label = -1 if code is None else int(ledger.tables.items["gold"][code])
+        return ledger.labels.names[label] if label >= 0 else None
 
     def watch(self, after: int | None = None) -> AsyncIterator[list[Notice]]:
-        """Notices later than `after`, by default from now on. Each watcher reads the journal at its own pace,
-        so a slow one costs no memory and holds nobody up."""
-        if after is not None and after > self.published:
-            raise InputError(f"there is no notice {after} to go on after; the newest is {self.published}")
-        if after is None:
-            for project in list(self._moved.values()):
-                self.announcer.standings(project)
-        return self._follow(self.announcer.last if after is None else after)
-
-    async def _follow(self, after: int) -> AsyncIterator[list[Notice]]:
-        self._watchers += 1
-        try:
-            while True:
-                while after >= self.published:
-                    await self._news.wait()
-                for block in map(decode_block, self.journal.notices(after)):
-                    yield block.notices()[max(0, after + 1 - block.first) :]
-                    after = block.last
-                    await asyncio.sleep(0)
-        finally:
-            self._watchers -= 1
-
-
-def _validate(parcel: wire.Parcel, screen: Screen) -> None:
-    accepted: list[tuple[Batch, Sequence[int]]] = []
-    for batch, places in parcel.batches:
-        if rejections := dict(screen.rejections(batch)):
-            for position, reason in rejections.items():
-                parcel.refuse(places[position], reason)
-            kept = [position for position in range(len(batch)) if position not in rejections]
-            batch, places = batch.take(kept), [places[position] for position in kept]
-        if places:
-            accepted.append((batch, places))
-    parcel.batches = accepted
-    parcel.refusals.sort(key=lambda refusal: refusal.line)
+        return self.publisher.watch(after)

@@ -1,10 +1,10 @@
-"""The journal: every accepted event, every notice sent, and the latest refused lines, in SQLite."""
+"""The journal: every accepted event, every notice sent, feeds' notes and the latest refused lines, in SQLite."""
 
 import fcntl
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -18,6 +18,8 @@ from stream_agg.limits import MAX_KEPT_REJECTIONS
 FORMAT_VERSION = 1
 FILE_NAME = "journal.sqlite"
 
+# The last entry's id. SQLite takes a damaged or missing write-ahead log for a shorter one; this shows the loss.
+_HEAD = "journal.head"
 _APPLICATION_ID = int.from_bytes(b"sagg")
 _SCHEMA = f"""
     PRAGMA application_id = {_APPLICATION_ID};
@@ -25,6 +27,8 @@ _SCHEMA = f"""
     CREATE TABLE entries (id INTEGER PRIMARY KEY, checksum INTEGER NOT NULL, body BLOB NOT NULL);
     CREATE TABLE notices (id INTEGER PRIMARY KEY, checksum INTEGER NOT NULL, body BLOB NOT NULL);
     CREATE TABLE rejections (id INTEGER PRIMARY KEY, received REAL, origin TEXT, line INTEGER, error TEXT, text TEXT);
+    CREATE TABLE notes (name TEXT PRIMARY KEY, body BLOB NOT NULL);
+    INSERT INTO notes VALUES ('identity', randomblob(16));
     PRAGMA journal_mode = WAL;
 """
 
@@ -57,9 +61,13 @@ class JournalReader:
             raise StorageError(f"{self.path} does not exist")
         # Even a read-only connection leaves side files, unless it is told that there is no log to apply.
         mode = "mode=ro" if Path(f"{self.path}-wal").exists() else "immutable=1"
-        with self._reading(), closing(self._connect(mode)) as database:
-            self._check(database)
-        self._database = self._connect("mode=ro")
+        with self._reading():
+            self._database = self._connect(mode)
+            try:
+                self._check(self._database)
+            except BaseException:
+                self._database.close()
+                raise
 
     def _connect(self, mode: str) -> sqlite3.Connection:
         uri = f"{self.path.resolve().as_uri()}?{mode}"
@@ -69,12 +77,14 @@ class JournalReader:
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except sqlite3.OperationalError as error:
+        except (sqlite3.OperationalError, OSError) as error:
             raise StorageError(f"{self.path} cannot be read ({error}); it was left untouched") from None
         except (sqlite3.Error, msgspec.DecodeError, TypeError, UnicodeError) as error:
             raise StorageError(f"{self.path} is damaged ({error}); it was left untouched") from None
 
     def _check(self, database: sqlite3.Connection) -> None:
+        head = self.path.with_name(_HEAD)
+        noted = head.read_bytes().strip() if head.exists() else b""  # first, since a server may be writing
         if database.execute("PRAGMA application_id").fetchone() != (_APPLICATION_ID,):
             raise sqlite3.DatabaseError("it is not a stream-agg journal")
         if (version := database.execute("PRAGMA user_version").fetchone()[0]) != FORMAT_VERSION:
@@ -90,6 +100,11 @@ class JournalReader:
                     raise sqlite3.DatabaseError(f"row {row} of its {table} fails its checksum")
         if not database.execute("SELECT count(*) = coalesce(max(id), 0) FROM entries").fetchone()[0]:
             raise sqlite3.DatabaseError("entries are missing")
+        if noted.isdigit() and int(noted) > self.last_id("entries"):
+            raise StorageError(
+                f"{self.path} has lost its newest answers: it is an older copy, or {FILE_NAME}-wal is damaged "
+                f"or missing. It was left untouched. Restore it, or delete {head} to go on without them"
+            )
 
     def last_id(self, table: str) -> int:
         return int(self._fetch(f"SELECT coalesce(max(id), 0) FROM {table}")[0][0])
@@ -107,6 +122,9 @@ class JournalReader:
     def notices(self, after: int = 0) -> Iterator[bytes]:
         """The blocks that end with a notice later than `after`."""
         return self._bodies("notices", after)
+
+    def notes(self) -> dict[str, bytes]:
+        return dict(self._fetch("SELECT name, body FROM notes"))
 
     def rejections(self, count: int) -> list[Rejected]:
         """The newest, oldest first."""
@@ -146,7 +164,9 @@ class Journal(JournalReader):
             if not (folder / FILE_NAME).exists():
                 self._create(folder)
             super().__init__(folder)
-            self._writer = self._connect("mode=rw")
+            self._database.close()
+            self._writer, self._database = self._connect("mode=rw"), self._connect("mode=ro")
+            self._head = os.open(folder / _HEAD, os.O_WRONLY | os.O_CREAT, 0o600)
             self._writer.execute("PRAGMA synchronous = FULL")
             self._writer.execute("PRAGMA fullfsync = ON")  # on macOS a plain fsync does not reach the disk
         except (OSError, sqlite3.Error, StorageError) as error:
@@ -159,10 +179,11 @@ class Journal(JournalReader):
 
     def _create(self, folder: Path) -> None:
         """Under another name first, so that an empty or partial journal always means damage."""
-        if (log := folder / f"{FILE_NAME}-wal").exists():
-            raise StorageError(
-                f"{folder / FILE_NAME} is missing, though {log.name} is there; it was left untouched"
-            )
+        for trace in (f"{FILE_NAME}-wal", _HEAD):
+            if (folder / trace).exists():
+                raise StorageError(
+                    f"{folder / FILE_NAME} is missing, though {trace} is there. Restore it, or empty the folder"
+                )
         draft = folder / "journal.new"
         for leftover in folder.glob("journal.new*"):
             leftover.unlink()
@@ -177,27 +198,48 @@ class Journal(JournalReader):
         entry: tuple[int, bytes] | None,
         notices: Sequence[tuple[int, bytes]],
         rejections: Sequence[Rejected],
+        notes: Mapping[str, bytes | None],
     ) -> None:
-        """All or nothing, and on disk when it returns."""
+        """All or nothing, and on disk when it returns. A note of None is dropped."""
         rows = [("entries", entry)] if entry else []
         rows += [("notices", block) for block in notices]
+        with self._writing():
+            if len(rows) > 1 or rejections or notes:  # a lone statement commits itself, which is quicker
+                self._writer.execute("BEGIN IMMEDIATE")
+            for table, (row, body) in rows:
+                self._writer.execute(f"INSERT INTO {table} VALUES (?, ?, ?)", (row, crc32(body), body))
+            for name, note in notes.items():
+                if note is None:
+                    self._writer.execute("DELETE FROM notes WHERE name = ?", (name,))
+                else:
+                    self._writer.execute("REPLACE INTO notes VALUES (?, ?)", (name, note))
+            if rejections:
+                self._writer.executemany("INSERT INTO rejections VALUES (?, ?, ?, ?, ?, ?)", rejections)
+                self._writer.execute(
+                    "DELETE FROM rejections WHERE id <= ?", (rejections[-1].id - MAX_KEPT_REJECTIONS,)
+                )
+        if entry:
+            with suppress(OSError):  # it may lag, so it needs no sync either
+                os.pwrite(self._head, b"%20d\n" % entry[0], 0)
+
+    def probe(self) -> None:
+        """Raises unless a write works. Folding the log in first lets its room be used again."""
+        with self._writing():
+            self._writer.execute("PRAGMA wal_checkpoint").fetchall()
+            self._writer.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
         try:
-            with self._writer:
-                if len(rows) > 1 or rejections:  # a lone statement commits itself, with two calls fewer
-                    self._writer.execute("BEGIN IMMEDIATE")
-                for table, (row, body) in rows:
-                    self._writer.execute(f"INSERT INTO {table} VALUES (?, ?, ?)", (row, crc32(body), body))
-                if rejections:
-                    self._writer.executemany("INSERT INTO rejections VALUES (?, ?, ?, ?, ?, ?)", rejections)
-                    self._writer.execute(
-                        "DELETE FROM rejections WHERE id <= ?", (rejections[-1].id - MAX_KEPT_REJECTIONS,)
-                    )
+            with self._writer:  # SQLite may or may not roll back by itself after a failed write
+                yield
         except sqlite3.Error as error:
             raise StorageError(f"not stored, because the journal cannot be written: {error}") from None
 
     def close(self) -> None:
         super().close()
         self._writer.close()  # last, so that it folds the log into the main file
+        os.close(self._head)
         os.close(self._lock)
 
 

@@ -20,7 +20,7 @@ from stream_agg.methods.contract import Fitter
 from stream_agg.service import sockets
 from stream_agg.service.address import TOKEN_VARIABLE, Address
 from stream_agg.service.core import Service
-from stream_agg.sources import Source
+from stream_agg.sources import Source, gold_note
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +41,8 @@ class ServerOptions:
 
     def __post_init__(self) -> None:
         for address in filter(None, (self.listen, self.http)):
+            if address.tls and not self.tls:
+                raise InputError(f"{address} needs --tls-cert and --tls-key")
             if not address.is_local and not self.token:
                 raise InputError(
                     f"{address} can be reached from other machines, so it needs a token: "
@@ -72,11 +74,10 @@ async def running(settings: Settings, options: ServerOptions) -> AsyncIterator[R
             from stream_agg.service import web  # aiohttp is slow to import
 
             http = await stack.enter_async_context(web.listening(service, options.http, options.tls))
-        tls = options.tls if options.listen.port is not None else None
-        address = await stack.enter_async_context(sockets.listening(service, options.listen, tls))
+        address = await stack.enter_async_context(sockets.listening(service, options.listen, options.tls))
         feeds = [asyncio.create_task(_keep_running(source, service)) for source in options.sources]
         try:
-            yield Running(service, address._replace(tls=bool(tls)), http)
+            yield Running(service, address, http)
         finally:
             for feed in feeds:
                 feed.cancel()
@@ -95,7 +96,7 @@ async def _serve(settings: Settings, options: ServerOptions) -> None:
     async with running(settings, options) as (service, address, http):
         log.info("journal in %s, with %s events", options.data.resolve(), f"{service.engine.seq:,}")
         if http:
-            log.info("live page on %s://%s/", "https" if options.tls else "http", http)
+            log.info("live page on %s://%s/", "https" if http.tls else "http", http._replace(tls=False))
         log.info("listening on %s", address)
         stopped = asyncio.create_task(stop.wait())
         for task in (await asyncio.wait([stopped, *service.tasks], return_when=asyncio.FIRST_COMPLETED))[0]:
@@ -103,9 +104,13 @@ async def _serve(settings: Settings, options: ServerOptions) -> None:
 
 
 async def _add_gold(service: Service, gold: Sequence[Event]) -> None:
-    """Only what differs, so that restarts do not grow the journal."""
-    held = {project: service.held(project).gold for project in {event.project for event in gold}}
-    new = [event for event in gold if held[event.project].get(event.item) != event.label]
+    """Only what differs or was a feed's, so that restarts do not grow the journal."""
+    new = [
+        event
+        for event in gold
+        if service.gold(event.project, event.item) != event.label
+        or gold_note(event.project, event.item) in service.notes
+    ]
     for refusal in await service.submit(new, "--gold"):
         raise InputError(f"--gold, item {new[refusal.line - 1].item!r}: {refusal.error}")
 
