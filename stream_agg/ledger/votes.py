@@ -37,6 +37,17 @@ class Votes:
         """Per vote, its item."""
         return np.repeat(np.arange(self.n_items, dtype=np.int32), np.diff(self.starts))
 
+    def where(self, chosen: Flags) -> "Votes":
+        """Only the chosen votes. Items and workers keep their numbers, even if none of theirs is left."""
+        starts = np.append(0, np.cumsum(chosen))[self.starts].astype(np.int32)
+        return replace(
+            self,
+            starts=starts,
+            workers=self.workers[chosen],
+            labels=self.labels[chosen],
+            rows=self.rows[chosen],
+        )
+
     def split(self, parts: int) -> list["Votes"]:
         """Shards of whole items with about as many votes each, which number their workers alike."""
         cuts = np.searchsorted(self.starts, np.arange(parts) * len(self.rows) // parts).tolist()
