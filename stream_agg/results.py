@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, get_args
 from msgspec import Struct
 
 Status = Literal["open", "done", "unresolved", "gold"]
+WorkerType = Literal["expert", "normal", "sloppy", "uniform_spammer", "random_spammer", "unknown"]
 
 # The same as codes, in arrays of decisions.
 STATUSES: tuple[Status | None, ...] = (None, *get_args(Status))
@@ -50,9 +51,11 @@ class WorkerReport(Struct):
     accuracy: float | None  # judged without the worker's own votes; None if nobody checked them
     accuracy_low: float | None
     accuracy_high: float | None
+    checked: int  # answers on items that others answered too, gold items apart
+    agreement: float | None  # the share of those that match the others' label
     gold_answers: int
     gold_accuracy: float | None
-    type: str
+    type: WorkerType
     banned: bool
     labels: dict[str, int]  # how often they gave each label
     confusion: dict[str, dict[str, float]]  # true label -> given label -> share
