@@ -3,9 +3,11 @@
 import math
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from itertools import groupby
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple
+from unicodedata import normalize
 
 from msgspec import Struct
 
@@ -104,13 +106,13 @@ def runs(events: Sequence[Any]) -> Iterable[Sequence[int]]:
 
 
 def text(value: object, field: str) -> str:
-    """Ids and labels are text: 1, 1.0 and " 1 " are "1", and true is "true"."""
-    if hasattr(value, "dtype") and hasattr(value, "item"):  # a numpy scalar
-        value = value.item()
+    """Ids and labels are text: 1, 1.0 and " 1 " are "1", true is "true", and accents are composed."""
     if isinstance(value, str):
         if stripped := value.strip():
-            return stripped
+            return stripped if stripped.isascii() else normalize("NFC", stripped)
         raise InputError(f"{field} is empty")
+    if hasattr(value, "dtype") and hasattr(value, "item"):  # a numpy scalar
+        return text(value.item(), field)
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, int):
@@ -122,11 +124,16 @@ def text(value: object, field: str) -> str:
     raise InputError(f"{field} must be text or a number, not {type(value).__name__}")
 
 
+def tidied(strings: Iterable[str]) -> list[str]:
+    """`text` for strings, in C loops. An empty one stays empty, and anything else raises `TypeError`."""
+    stripped = list(map(str.strip, strings))
+    return stripped if "".join(stripped).isascii() else list(map(partial(normalize, "NFC"), stripped))
+
+
 def texts(values: Sequence[Any], field: str) -> list[str]:
-    """`text` for a column, at the speed of one C loop when it holds only strings."""
+    """`text` for a column."""
     try:
-        stripped = list(map(str.strip, values))
-        if all(stripped):
+        if all(stripped := tidied(values)):
             return stripped
     except TypeError:
         pass

@@ -1,6 +1,7 @@
 """Turns a pandas or polars frame into batches, hashing each text column once."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, cast, get_args
 
 import narwhals as nw
@@ -9,10 +10,11 @@ import polars as pl
 
 from stream_agg.arrays import Ints
 from stream_agg.errors import InputError
-from stream_agg.events import DEFAULT_PROJECT, REQUIRED, Batch, Op, seconds, text
+from stream_agg.events import DEFAULT_PROJECT, REQUIRED, Batch, Op, seconds, text, tidied
 from stream_agg.ledger import Coded
 
 _COLUMNS = ("op", "project", "item", "worker", "label", "time", "id")
+_ROWS_FOR_THREADS = 100_000
 
 
 class Part(NamedTuple):
@@ -24,7 +26,10 @@ def batches(frame: Any, project: str = DEFAULT_PROJECT) -> Iterator[Part]:
     """The events of a pandas or polars frame. Each project's stay in order."""
     table = nw.from_native(frame, eager_only=True)
     names = _column_names(table.columns)
-    text_columns = {field: _factorised(table[names[field]]) for field in names.keys() - {"time"}}
+    columns = {field: table[name] for field, name in names.items() if field != "time"}
+    with ThreadPoolExecutor() as pool:  # hashing releases the GIL
+        each = pool.map if len(table) > _ROWS_FOR_THREADS else map
+        text_columns = dict(zip(columns, each(_factorised, columns.values()), strict=True))
     times = _times(table[names["time"]]) if "time" in names else None
     for op, name, rows in _runs(text_columns.get("op"), text_columns.get("project"), len(table)):
         batch = Batch(op, name or project)
@@ -74,7 +79,7 @@ def _factorised(column: "nw.Series[Any]") -> Coded:
     else:
         return _factorised(nw.from_native(column.to_polars(), series_only=True))
     try:
-        names = list(map(str.strip, values))
+        names = tidied(values)
     except TypeError:
         names = [_text_or_blank(value, column.name) for value in values]
     return Coded(codes.astype(np.int32), names)
@@ -92,9 +97,8 @@ def _factorised_polars(column: pl.Series) -> tuple[Any, list[Any]]:
 
 
 def _text_or_blank(value: object, field: str) -> str:
-    if value is None or value != value or isinstance(value, str):
-        return value.strip() if isinstance(value, str) else ""
-    return text(value, field)
+    blank = value is None or value != value or (isinstance(value, str) and not value.strip())
+    return "" if blank else text(value, field)
 
 
 def _take(column: Coded, rows: Ints) -> Coded:

@@ -123,7 +123,7 @@ def test_an_unseen_item_has_no_estimate():
     [
         ((["t", "u"], ["a"], ["x", "y"]), "differ in length: 2, 1, 2"),
         ((["t", "u"], ["a", None], ["x", "y"]), "row 1: worker is missing"),
-        ((["t", "u"], ["a", "b"], ["x", "X"]), "row 1: label 'X' differs only by letter case from 'x'"),
+        ((["t", "u"], ["a", "b"], ["x", "X"]), "row 1: label 'X' may be another spelling of 'x'"),
         ((["t", "u"], ["a", "b"], ["x", ["y"]]), "row 1: label must be text or a number, not list"),
         (("tu", "ab", "xy"), "takes columns"),
     ],
@@ -143,3 +143,20 @@ def test_declared_labels_that_differ_only_by_case_stay_apart():
     assert aggregator.export()["label"].to_list() == ["a", "A", "Other"]
     with pytest.raises(InputError, match="not one of those declared"):
         aggregator.learn_one("t", 2, "b")
+
+
+def test_a_whole_number_written_as_a_decimal_is_ambiguous_until_labels_are_declared():
+    frame = pl.DataFrame(answers("t a 1; t b 1; u a 2"))
+    with pytest.raises(InputError, match=r"gold row 0: label '1.0' may be another spelling of '1'"):
+        aggregate(frame, gold={"u": "1.0"})
+    assert labels(aggregate(frame, gold={"u": "1.0"}, labels=[1, 2])) == {"t": "1", "u": "1"}
+
+
+def test_composed_and_decomposed_accents_are_the_same_text():
+    rows = answers("caf\u00e9 a th\u00e9; cafe\u0301 b the\u0301")
+    singly, together = Aggregator("md"), Aggregator("md")
+    for row in rows:
+        singly.learn_one(**row)
+    together.learn_many(*pl.DataFrame(rows))
+    for table in (singly.export(), together.export(), aggregate(pl.DataFrame(rows), "md")):
+        assert table.select("item", "label", "confidence").rows() == [("caf\u00e9", "th\u00e9", 1)]

@@ -1,5 +1,6 @@
 """A project's labels, and the spellings that it accepts."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -10,6 +11,11 @@ from stream_agg.ledger.names import Coded, distinct
 from stream_agg.limits import MAX_LABELS
 
 
+def _folded(label: str) -> str:
+    """Without letter case, or the ".0" that pandas and spreadsheets add to whole numbers."""
+    return re.sub(r"^(-?[0-9]+)\.0$", r"\1", label.casefold())
+
+
 class Labels:
     """Declared labels match in any letter case. With none declared, a second spelling is ambiguous."""
 
@@ -17,10 +23,8 @@ class Labels:
         self.declared = tuple(declared)
         self.names: list[str] = []
         self.codes: dict[str, int] = {}  # every spelling met so far
-        spellings = Counter(label.casefold() for label in declared)
-        self._declared_as = {
-            label.casefold(): label for label in declared if spellings[label.casefold()] == 1
-        }
+        spellings = Counter(_folded(label) for label in declared)
+        self._declared_as = {_folded(label): label for label in declared if spellings[_folded(label)] == 1}
         self._spelt: dict[str, str] = {}
         for label in declared:
             self.add(label)
@@ -30,7 +34,7 @@ class Labels:
 
     def objection(self, label: str, admitted: dict[str, str]) -> str | None:
         """Why `label` is refused, if it is. `admitted` collects new labels that are not yet added."""
-        folded = label.casefold()
+        folded = _folded(label)
         if self.declared:
             if label in self.declared or folded in self._declared_as:
                 return None
@@ -46,18 +50,18 @@ class Labels:
             admitted[folded] = label
         elif known != label:
             return (
-                f"label {label!r} differs only by letter case from {known!r}; "
+                f"label {label!r} may be another spelling of {known!r}; "
                 "declare the labels with --labels, one spelling to merge them or both to keep them apart"
             )
         return None
 
     def add(self, spelling: str) -> None:
         """Never refuses: a stored answer keeps its label even if later declarations leave it out."""
-        label = self._declared_as.get(spelling.casefold(), spelling)
+        label = self._declared_as.get(_folded(spelling), spelling)
         if label not in self.codes:
             self.codes[label] = len(self.names)
             self.names.append(label)
-            self._spelt.setdefault(label.casefold(), label)
+            self._spelt.setdefault(_folded(label), label)
         self.codes[spelling] = self.codes[label]
 
     def encode(self, column: Sequence[str]) -> Ints:

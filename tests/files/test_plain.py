@@ -69,7 +69,6 @@ REFUSED = [
     ("a.csv", "item,worker,vote,rating\nt,a,x,1\n", "could be 'vote', 'rating'; choose with --label"),
     ("a.csv", "item,worker,label,label\nt,a,x,y\n", "could be 'label', 'label .2.'"),
     ("a.csv", "id,photo,worker,label\n1,p,a,x\n2,p,b,x\n", "--item among 'id', 'photo'"),
-    ("a.csv", "item,worker,label\nt,a,1\nt,b,1.0\n", "line 3: the label '1.0' is '1' at a.csv, line 2"),
     ("a.csv.gz", gzip.compress(CLEAN.encode())[:-9], "damaged or cut short"),
     ("a.jsonl", LINES * 100 + '\n{"item": \n', "line 302: not valid JSON"),
     ("a.jsonl", LINES * 100 + '{"item":"t","worker":"a","label":["x"]}', "line 301: label must be text"),

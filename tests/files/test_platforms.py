@@ -167,7 +167,10 @@ class TestZooniverse:
             return number, "", 7, "1.1", "true", [{"task": "T0", "value": tasks}], 9
 
         log = read_log(save(table(self.HEADER, row(1, "Yes"), row(2, "No"))))
-        assert events(log.frame) == [("9", "not-logged-in-1", "Yes"), ("9", "not-logged-in-2", "No")]
+        assert events(log.frame.drop("op")) == [
+            ("9", "not-logged-in-1", "Yes"),
+            ("9", "not-logged-in-2", "No"),
+        ]
         assert log.left_out == {
             "answer to 'T2' that is not a label": 2,
             "gold that other gold contradicts": 2,
@@ -175,7 +178,7 @@ class TestZooniverse:
 
     def test_a_dropdown_gives_its_label(self, save):
         tasks = [{"task": "T0", "value": [{"option": True, "value": "a1f", "label": "Peru"}]}]
-        assert events(read(save(table(self.HEADER, (1, "a", 7, "1.1", "", tasks, 9))))) == [
+        assert events(read(save(table(self.HEADER, (1, "a", 7, "1.1", "", tasks, 9)))).drop("op")) == [
             ("9", "a", "Peru")
         ]
 
@@ -202,7 +205,7 @@ class TestLabelStudio:
         with pytest.raises(InputError, match=r"separate servers.*--worker-per-file"):
             read(paths)
         frame = read(paths, worker_per_file=True, item="text")
-        assert events(frame) == [("Hi", "ann", "x"), ("Hi", "bob", "y")]
+        assert events(frame.drop("op")) == [("Hi", "ann", "x"), ("Hi", "bob", "y")]
         assert frame["id"].n_unique() == 2
 
     def test_an_export_with_no_labels_is_refused(self, save):
@@ -212,7 +215,7 @@ class TestLabelStudio:
     def test_the_answer_column_is_the_one_that_differs_within_a_task(self, save):
         rows = [(1, 1, 1, "", "Hi", "x"), (2, 2, 1, "", "Hi", "y"), (3, 1, 2, "", "Ho", "x")]
         frame = read(save(table("annotation_id annotator id lead_time text tone", *rows)))
-        assert events(frame) == [("1", "1", "x"), ("1", "2", "y"), ("2", "1", "x")]
+        assert events(frame.drop("op")) == [("1", "1", "x"), ("1", "2", "y"), ("2", "1", "x")]
 
 
 def test_a_format_that_does_not_fit_says_what_it_needs(save):

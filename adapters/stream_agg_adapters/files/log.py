@@ -29,5 +29,7 @@ class Log:
 def log_of(events: pl.DataFrame, places: Sequence[Callable[[int], str]], left_out: Counter[str]) -> Log:
     """`events` has FILE and ROW beside its columns, and `places` names a ROW of each file."""
     files, rows = events[FILE], events[ROW]
+    if "id" in events and "op" not in events:  # a frame's `id` counts only beside an `op`
+        events = events.with_columns(op=pl.when(pl.col("id").is_not_null().any()).then(pl.lit("answer")))
     filled = [c for c in COLUMNS if c in _ALWAYS or (c in events and events[c].null_count() < len(events))]
     return Log(events.select(filled), +left_out, lambda row: places[files[row]](rows[row]))

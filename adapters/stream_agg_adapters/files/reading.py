@@ -50,10 +50,7 @@ def read_log(paths: Path | Iterable[Path], options: ReadOptions = _NO_OPTIONS) -
         raise InputError(
             f"{', '.join(names)}: --project {options.project!r} is not one of {listed(projects)}"
         )
-    log = log_of(_selected(events, options, left_out), [table.place for table in tables], left_out)
-    if not options.labels:
-        _refuse_two_spellings(log)
-    return log
+    return log_of(_selected(events, options, left_out), [table.place for table in tables], left_out)
 
 
 def read_labels(path: Path, options: ReadOptions = _NO_OPTIONS) -> Log:
@@ -85,21 +82,6 @@ def _plain(table: Table, options: ReadOptions, left_out: Counter[str]) -> pl.Dat
     if not options.labels and (cause := why_not_labels(sample["label"])):
         raise InputError(f"{table.name}: {subject} is {cause}. Name the column of labels with --label")
     return events
-
-
-def _refuse_two_spellings(log: Log) -> None:
-    """Text is taken as it is, so `1` and `1.0` would split one label's votes."""
-    if not log.frame["label"].str.ends_with(".0").any():
-        return
-    scope = [column for column in ("project",) if column in log.frame]
-    firsts = log.frame.with_row_index(ROW).unique([*scope, "label"], keep="first", maintain_order=True)
-    number = pl.col("label").str.replace(r"^(-?[0-9]+)\.0$", "$1").alias("number")
-    twins = firsts.with_columns(number).group_by(*scope, "number", maintain_order=True).agg(ROW, "label")
-    for rows, labels in twins.filter(pl.col(ROW).list.len() > 1).select(ROW, "label").head(1).rows():
-        raise InputError(
-            f"{log.place(rows[1])}: the label {labels[1]!r} is {labels[0]!r} at {log.place(rows[0])}; "
-            "spell it one way, or list both with --labels if they differ"
-        )
 
 
 def _joined(parts: list[pl.DataFrame], options: ReadOptions) -> pl.DataFrame:
