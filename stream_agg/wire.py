@@ -1,15 +1,15 @@
 """The protocol's lines, decoded and checked. Every transport shares this."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import msgspec
 
 from stream_agg.errors import InputError
-from stream_agg.events import REQUIRED, Batch, runs, seconds, text, texts
+from stream_agg.events import REQUIRED, Batch, Op, runs, seconds, text, texts
 from stream_agg.limits import MAX_LINE_BYTES, MAX_TEXT_LENGTH
 from stream_agg.results import Refusal
 
@@ -77,10 +77,8 @@ def parcel(raw: Sequence[bytes], lines: list[Line], first: int, default_project:
     if set(map(attrgetter("project"), lines)) != {None}:
         for line in lines:
             line.project = str(line.project).strip() if line.project is not None else default_project
-    for run in runs(lines):
+    for run in _runs(lines, found):
         members = lines if len(run) == len(lines) else [lines[position] for position in run]
-        if members[0].op == BLANK:
-            continue
         try:
             found.batches.append((_batch(members, default_project), run))
         except InputError:  # now find out which lines are at fault
@@ -98,12 +96,22 @@ def parcel(raw: Sequence[bytes], lines: list[Line], first: int, default_project:
     return found
 
 
+def _runs(lines: list[Line], found: Parcel) -> Iterable[Sequence[int]]:
+    """Of the events. Other lines are refused or skipped, and do not cut the batch around them in two."""
+    if REQUIRED.keys() >= set(map(attrgetter("op"), lines)):
+        return runs(lines)
+    events = []
+    for position, line in enumerate(lines):
+        if line.op in REQUIRED:
+            events.append(position)
+        elif line.op != BLANK:
+            unknown = f"op {line.op[:40]!r} is not one of {', '.join(REQUIRED)}"
+            found.refuse(position, str(line.label) if line.op == BAD else unknown)
+    return ([events[place] for place in run] for run in runs([lines[position] for position in events]))
+
+
 def _batch(lines: list[Line], default_project: str) -> Batch:
-    op, project = lines[0].op, lines[0].project
-    if op not in REQUIRED:
-        raise InputError(
-            str(lines[0].label) if op == BAD else f"op {op[:40]!r} is not one of {', '.join(REQUIRED)}"
-        )
+    op, project = cast(Op, lines[0].op), lines[0].project
     batch = Batch(op, default_project if project is None else text(project, "project"))
     for name in REQUIRED[batch.op]:
         setattr(batch, name + "s", texts(list(map(attrgetter(name), lines)), name))

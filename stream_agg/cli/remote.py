@@ -46,8 +46,10 @@ def query(
 ) -> None:
     """Print the current estimate of each item, as a line of JSON."""
     with Client(connect, project=project, **shared.access(token_file, tls_ca)) as client:
+        known = client.request("projects")
+        if project and project not in known["projects"]:
+            log.warning("the server has no project %r", project)
         if not project:
-            known = client.request("projects")
             if len(known["projects"]) > 1 and known["default"] not in known["projects"]:
                 raise InputError(f"give --project, one of: {', '.join(known['projects'][:20])}")
             client.project = known["projects"][0] if len(known["projects"]) == 1 else None
@@ -68,6 +70,7 @@ def watch(
     client = Client(connect, project=project, **shared.access(token_file, tls_ca))
     after, connected = client.request("watch", after=after)["after"], True
     client.close()
+    log.info("watching after notice %s", after)
     while True:
         try:
             notices, connected = client.watch(after), True
@@ -144,7 +147,11 @@ def export(
         client = Client(connect, project=project, **shared.access(token_file, tls_ca))
         _projects(client, project)
         lines = (line + b"\n" for line in client.export_lines(method, answers=answers))
-    write_table(read_lines(lines, EVENT_SCHEMA if answers else LABEL_SCHEMA), out)
+    table = read_lines(lines, EVENT_SCHEMA if answers else LABEL_SCHEMA)
+    if answers:  # an answer that was sent again under its id changed nothing
+        resent = ~table.select("op", "project", "id", "time").to_struct().is_first_distinct()
+        table = table.filter(~(resent & table["id"].is_not_null() & (table["op"] == "answer")))
+    write_table(table, out)
 
 
 def ban(

@@ -22,14 +22,18 @@ class Address(NamedTuple):
     def parse(cls, written: str | os.PathLike[str]) -> "Address":
         written = os.fspath(written).strip()
         scheme, _, rest = written.rpartition("://")
-        host, colon, port = rest.rpartition(":")
+        host, _, port = rest.rpartition(":")
         if scheme == "unix" or (not scheme and ("/" in rest or rest.endswith(".sock"))):
             return cls(rest)
         if scheme not in ("", "tcp", "tls") or "@" in host:
             raise InputError("an address is HOST:PORT, tls://HOST:PORT or the path of a Unix socket")
         if not port.isdecimal() or int(port) > 65_535:
             raise InputError(f"address {written!r} is neither HOST:PORT nor a path such as ./agg.sock")
-        return cls(host.strip("[]") if colon and host else "127.0.0.1", int(port), scheme == "tls")
+        try:
+            host = host.strip("[]").encode("idna").decode()
+        except UnicodeError:
+            raise InputError(f"address {written!r} has no valid host name") from None
+        return cls(host or "127.0.0.1", int(port), scheme == "tls")
 
     def __str__(self) -> str:
         if self.port is None:

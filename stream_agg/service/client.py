@@ -4,22 +4,28 @@ import socket
 import ssl
 from collections import deque
 from collections.abc import AsyncIterator, Iterator
-from select import select
-from typing import Any, Self
+from contextlib import suppress
+from copy import copy
+from selectors import EVENT_READ, EVENT_WRITE, DefaultSelector
+from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
 from stream_agg.results import Notice
 from stream_agg.service.conversation import Call, Conversation
 
+if TYPE_CHECKING:
+    import asyncio
+
 _CONNECT_SECONDS = 10
 _CHUNK_BYTES = 1 << 16
 _LONGEST_REPLY = 1 << 30
 _END_OF_EXPORT = b'{"ok":'
+_NOT_YET = BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError
 
 
 class Client(Conversation):
-    """Connects on first use. For one thread at a time."""
+    """Connects on first use, and again after a failure. For one thread at a time."""
 
     _socket: socket.socket | None = None
 
@@ -39,23 +45,35 @@ class Client(Conversation):
             self._drop()
 
     def export(self, method: str | None = None, *, answers: bool = False) -> Iterator[dict[str, Any]]:
-        """Every item's label, or with `answers` every stored event. Read it to the end before the next call."""
+        """Every item's label, or with `answers` every stored event."""
         return map(msgspec.json.decode, self.export_lines(method, answers=answers))
 
     def export_lines(self, method: str | None = None, *, answers: bool = False) -> Iterator[bytes]:
-        line = self._call(Call([self._line("export", method=method, answers=answers)], bytes))
-        try:
+        with self._another() as other:
+            line = other._call(Call([self._line("export", method=method, answers=answers)], bytes))
             while not line.startswith(_END_OF_EXPORT):
                 yield line
-                line = self._reply()
-        except GeneratorExit:
-            self._drop()  # the unread rows would pass for the next reply
-            raise
+                line = other._reply()
 
     def watch(self, after: int | None = None) -> Iterator[Notice]:
-        """Notices from now on, or after the one with the id `after`. It takes over this client."""
-        self.request("watch", after=after)
-        return (msgspec.json.decode(line, type=Notice) for line in iter(self._reply, None))
+        """Notices from now on, or after the one with the id `after`."""
+
+        def notices() -> Iterator[Any]:
+            with self._another() as other:
+                yield other.request("watch", after=after)
+                while True:
+                    yield msgspec.json.decode(other._reply(), type=Notice)
+
+        next(stream := notices())  # "now" is this call, not the first read
+        return stream
+
+    def _another(self) -> Self:
+        """A stream gets a connection of its own, so that this client can be used while it is read."""
+        if self._unsynced and self._socket:
+            self.sync()
+        other = copy(self)
+        other._socket = None
+        return other
 
     def _connected(self) -> socket.socket:
         if self._socket is None:
@@ -64,6 +82,8 @@ class Client(Conversation):
             except OSError as error:
                 raise self._lost(error) from None
             self._start()
+            self._ready = DefaultSelector()
+            self._ready.register(self._socket, EVENT_READ)
             self._lines: deque[bytes] = deque()
             self._unfinished = bytearray()
             if self._token:
@@ -79,6 +99,7 @@ class Client(Conversation):
         else:
             connection = socket.create_connection((host, port), _CONNECT_SECONDS)
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             if self._tls:
                 connection = self._tls.wrap_socket(connection, server_hostname=host)
         connection.setblocking(False)
@@ -86,13 +107,18 @@ class Client(Conversation):
 
     def _drop(self) -> None:
         if self._socket:
+            self._ready.close()
             self._socket.close()
         self._socket = None
 
     def _call(self, call: Call[Any]) -> Any:
+        if self._owed:  # the last call was interrupted
+            self._drop()
         self._connected()
         self._exchange(memoryview(self._encode(call)))
-        return call.read(self._reply()) if call.read else None
+        reply = self._reply() if call.read else b""
+        self._owed = False
+        return call.read(reply) if call.read else None
 
     def _reply(self) -> bytes:
         while not self._lines or not self._is_reply(line := self._lines.popleft()):
@@ -105,16 +131,20 @@ class Client(Conversation):
         connection = self._connected()
         try:
             while data or (until_read and not self._lines):
-                readable, writable, _ = select([connection], [connection] if data else [], [])
                 try:
-                    if readable:
-                        self._receive(connection)
-                    if writable:
+                    if data:
                         data = data[connection.send(data[:_CHUNK_BYTES]) :]
-                except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
-                    continue
+                        continue
+                except _NOT_YET:
+                    pass
+                self._ready.modify(connection, EVENT_READ | EVENT_WRITE if data else EVENT_READ)
+                if any(events & EVENT_READ for _, events in self._ready.select()):
+                    with suppress(*_NOT_YET):
+                        self._receive(connection)
         except OSError as error:
-            self._drop()
+            with suppress(OSError):
+                self._receive(connection)
+            self._sent = 0  # no reply is coming
             for line in self._lines:  # its last words say more than the system does
                 self._is_reply(line)
             raise self._lost(error) from None
@@ -132,6 +162,8 @@ class Client(Conversation):
 class AsyncClient(Conversation):
     """Use it as `async with`. Tasks may share one: their calls take turns."""
 
+    _writer: "asyncio.StreamWriter | None" = None
+
     async def __aenter__(self) -> Self:
         import asyncio  # the blocking client starts sooner without it
 
@@ -148,59 +180,68 @@ class AsyncClient(Conversation):
             raise self._lost(error) from None
         self._start()
         self._reader, self._turn = reader, asyncio.Lock()
-        self._abandoned = False
         if self._token:
             await self._call(self._authenticate())
         return self
 
     async def __aexit__(self, kind: object, *exception: object) -> None:
         try:
-            if self._unsynced and kind is None:
+            if self._unsynced and self._writer and kind is None:
                 await self.sync()
         finally:
-            self._writer.close()
+            self._drop()
 
     async def export(self, method: str | None = None, *, answers: bool = False) -> list[dict[str, Any]]:
         """Every item's label, or with `answers` every stored event."""
-        async with self._turn:
-            rows, line = (
-                [],
-                await self._ask(Call([self._line("export", method=method, answers=answers)], bytes)),
-            )
+        async with await self._another() as other:
+            rows = []
+            line = await other._call(Call([self._line("export", method=method, answers=answers)], bytes))
             while not line.startswith(_END_OF_EXPORT):
                 rows.append(msgspec.json.decode(line))
-                line = await self._reply()
+                line = await other._reply()
         return rows
 
     async def watch(self, after: int | None = None) -> AsyncIterator[Notice]:
-        """Notices from now on, or after the one with the id `after`. It takes over this client."""
-        await self.request("watch", after=after)
-        while True:
-            yield msgspec.json.decode(await self._reply(), type=Notice)
+        """Notices from the first read on, or after the one with the id `after`."""
+        async with await self._another() as other:
+            await other.request("watch", after=after)
+            while True:
+                yield msgspec.json.decode(await other._reply(), type=Notice)
+
+    async def _another(self) -> Self:
+        if self._unsynced and self._writer:
+            await self.sync()
+        other = copy(self)
+        other._writer = None
+        return other
+
+    def _drop(self) -> None:
+        if self._writer:
+            self._writer.close()
+        self._writer = None
 
     async def _call(self, call: Call[Any]) -> Any:
+        if not self._writer:
+            raise self._lost(ConnectionError("not connected; use `async with`"))
         async with self._turn:
-            return await self._ask(call)
-
-    async def _ask(self, call: Call[Any]) -> Any:
-        if self._abandoned:
-            raise self._lost(ConnectionError("an earlier call was cancelled before its reply; connect again"))
-        self._writer.write(self._encode(call))
-        try:
-            await self._writer.drain()  # the reader's large limit lets it take in refusals meanwhile
-        except OSError as error:
-            raise self._lost(error) from None
-        return call.read(await self._reply()) if call.read else None
+            if self._owed or not self._writer:
+                raise self._lost(ConnectionError("an earlier call was cancelled or failed; connect again"))
+            self._writer.write(self._encode(call))
+            try:
+                await self._writer.drain()  # the reader's large limit lets it take in refusals meanwhile
+            except OSError as error:
+                raise self._lost(error) from None
+            reply = await self._reply() if call.read else b""
+            self._owed = False
+            return call.read(reply) if call.read else None
 
     async def _reply(self) -> bytes:
         while True:
-            self._abandoned = True
             try:
                 line = await self._reader.readline()
             except OSError as error:
                 raise self._lost(error) from None
             if not line.endswith(b"\n"):
                 raise self._lost()
-            self._abandoned = False
             if self._is_reply(line):
                 return line

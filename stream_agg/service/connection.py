@@ -2,13 +2,10 @@
 
 import asyncio
 import hmac
-import logging
 import re
 from collections.abc import AsyncIterator, Sequence
 from operator import attrgetter
 from typing import Any
-
-import msgspec
 
 from stream_agg import wire
 from stream_agg.errors import InputError, StorageError
@@ -16,25 +13,27 @@ from stream_agg.events import REQUIRED
 from stream_agg.limits import MAX_LINE_BYTES
 from stream_agg.results import Notice, Refusal
 from stream_agg.service import queries
-from stream_agg.service.core import LINES_AT_ONCE, Service, Submission
-
-log = logging.getLogger(__name__)
+from stream_agg.service.core import LINES_AT_ONCE, Service
+from stream_agg.service.ports import GREETING_SECONDS, Slot
+from stream_agg.service.submissions import Submission
 
 READ_BYTES = 256 * 1024
 
-_AUTH_SECONDS = 10
 _REPLIES_AT_ONCE = 64  # then the client must have read some, so replies never pile up
 _EVENTS = {*REQUIRED, wire.BLANK, wire.BAD}
 _REQUESTS = {*queries.IMMEDIATE, *queries.AWAITED, "sync", "export", "watch", "auth"}
-# What a web page can make a browser send to any port, with text of its choosing further on: HTTP, TLS and STUN.
+# What a web page can make a browser send to any port, with its own text further on: HTTP, TLS and STUN.
 _BROWSER = re.compile(rb"[A-Z]{3,10} [/*]|\x16\x03|.{4}\x21\x12\xa4\x42", re.DOTALL)
 
 
 class Connection:
-    def __init__(self, service: Service, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    def __init__(
+        self, service: Service, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, slot: Slot
+    ) -> None:
         self._service = service
         self._reader = reader
         self._writer = writer
+        self._slot = slot
         self._lines = 0
         self._trusted = service.token is None
         self._pending: Submission | None = None  # the last that was handed to the service
@@ -45,15 +44,19 @@ class Connection:
 
     async def serve(self) -> None:
         try:
-            async with asyncio.timeout(None if self._trusted else _AUTH_SECONDS) as self._deadline:
+            async with asyncio.timeout(None if self._trusted else GREETING_SECONDS) as self._deadline:
                 async for raw in self._read():
+                    self._slot.busy = True
                     if not await self._handle(raw):
                         break
+                    self._slot.busy = bool(self._watch)
+                    self._slot.touch()
         except (OSError, TimeoutError):
             pass  # the client has gone, or never said who it is
         finally:
             if self._watch:
                 self._watch.cancel()
+            self._writer.close()
 
     async def _read(self) -> AsyncIterator[Sequence[bytes]]:
         unfinished, first, skipping = b"", True, False
@@ -95,7 +98,7 @@ class Connection:
         return True
 
     def _authenticate(self, line: wire.Line, number: int) -> bool:
-        given = str(line.token).encode() if line.op == "auth" else b""
+        given = line.token.encode() if line.op == "auth" and isinstance(line.token, str) else b""
         self._trusted = hmac.compare_digest(given, (self._service.token or "").encode())
         if self._trusted:
             self._deadline.reschedule(None)
@@ -123,7 +126,7 @@ class Connection:
             except OSError:
                 raise
             except Exception as error:
-                self._replies.append(_refusal(error, number))
+                self._replies.append(Refusal(queries.explained(error), number))
 
     def _enqueue(
         self, raw: Sequence[bytes], lines: list[wire.Line], first: int, request: wire.Line | None = None
@@ -157,13 +160,13 @@ class Connection:
             else:
                 self._replies.append({"ok": True, "seq": self._service.engine.seq})
         except Exception as error:  # this runs inside the commit loop, which must go on
-            self._replies.append(_refusal(error, number))
+            self._replies.append(Refusal(queries.explained(error), number))
 
     async def _answer_slowly(self, request: wire.Line) -> Any:
         if request.op == "watch":
             if self._watch:
                 raise InputError("this connection is already watching")
-            after, notices = queries.watch(self._service, request)
+            after, notices = await queries.watch(self._service, request)
             self._writer.write(queries.encode_lines([{"ok": True, "after": after}]))
             self._watch = asyncio.create_task(self._push(notices))
             return None
@@ -179,8 +182,8 @@ class Connection:
         try:
             async for notices in stream:
                 await self._send(queries.encode_lines(notices))
-        except OSError:
-            pass  # `serve` sees the same
+        except (OSError, StorageError):
+            self._slot.shut()  # silence would pass for no news
 
     async def _flush(self) -> None:
         if self._pending:
@@ -192,13 +195,4 @@ class Connection:
     async def _send(self, data: bytes) -> None:
         self._writer.write(data)
         await self._writer.drain()
-
-
-def _refusal(error: Exception, number: int) -> Refusal:
-    if not isinstance(error, InputError | StorageError):
-        log.error("a request failed", exc_info=error)
-    return Refusal(str(error), number)
-
-
-def too_many(limit: int) -> bytes:
-    return msgspec.json.encode(Refusal(f"the server is at its limit of {limit} connections", 0)) + b"\n"
+        self._slot.touch()

@@ -3,12 +3,13 @@
 import ssl
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial, wraps
+from itertools import repeat
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
 import msgspec
 
 from stream_agg.errors import InputError, ServerError, UnreachableError
-from stream_agg.events import DEFAULT_PROJECT, Event, seconds, text, texts
+from stream_agg.events import REQUIRED, Event, seconds, text, texts
 from stream_agg.results import Estimate, Explanation, Refusal, WorkerReport
 from stream_agg.service.address import DEFAULT_ADDRESS, Address, find_token
 
@@ -24,8 +25,17 @@ R = TypeVar("R")
 Line = Event | Mapping[str, Any]
 
 
+class _Answer(msgspec.Struct, omit_defaults=True, gc=False):
+    """Unlike an `Event`, it tells the project named `default` from the server's default project."""
+
+    item: str
+    worker: str
+    label: str
+    project: str | None = None
+
+
 class Call(NamedTuple, Generic[R]):
-    lines: list[Line]
+    lines: list[Any]
     read: Callable[[bytes], R] | None  # None where no reply comes
 
 
@@ -66,7 +76,7 @@ class Conversation:
         token: str | None = None,
         tls: ssl.SSLContext | None = None,
     ) -> None:
-        """`token` defaults to STREAM_AGG_TOKEN. `tls://HOST:PORT` uses TLS, by default with the system's authorities."""
+        """`token` defaults to STREAM_AGG_TOKEN. `tls://HOST:PORT` trusts the system's authorities."""
         self.address = Address.parse(address)
         self.project = project
         self._token = token or find_token()
@@ -75,7 +85,8 @@ class Conversation:
 
     def _start(self) -> None:
         self._sent = 0
-        self._unsynced = False
+        self._unsynced = self._syncing = False
+        self._owed = False  # a call has begun and not ended, so its reply would pass for the next one's
         self._refused: list[Refusal] = []
 
     def _line(self, op: str, **fields: object) -> dict[str, Any]:
@@ -94,27 +105,43 @@ class Conversation:
             raise InputError(f"a line cannot be written as JSON: {error}") from None
         self._sent += len(call.lines)
         self._unsynced |= call.read is None
+        self._owed, self._syncing = True, call.read == self._synced
         return data
 
     def _is_reply(self, line: bytes) -> bool:
         """False for the refusal of an earlier event, which is kept."""
+        if not line.startswith(b"{"):
+            raise self._lost(ConnectionError("it speaks another protocol; is that the --http port?"))
         if not line.startswith(b'{"error":'):
             return True
         refusal = msgspec.json.decode(line, type=Refusal)
-        if refusal.line in (0, self._sent) or "its token first" in refusal.error:
+        if not refusal.line:
+            raise self._lost(ConnectionError(refusal.error))
+        if refusal.error.startswith(("this server needs its token", "the token is wrong")):
+            self._drop()
             raise ServerError(refusal.error)
+        if refusal.line == self._sent:
+            self._owed = False
+            raise ServerError(refusal.error, self._reported() if self._syncing else ())
         self._refused.append(refusal)
         return False
 
+    def _drop(self) -> None:
+        raise NotImplementedError
+
     def _lost(self, error: Exception | None = None) -> ServerError:
+        self._drop()
         cause = (
             getattr(error, "strerror", None) or str(error or "") or "it closed the connection or timed out"
         )
         return UnreachableError(f"no reply from the server at {self.address}: {cause}")
 
-    def _synced(self, reply: bytes) -> int:
+    def _reported(self) -> list[Refusal]:
         refused, self._refused, self._unsynced = self._refused, [], False
-        if refused:
+        return refused
+
+    def _synced(self, reply: bytes) -> int:
+        if refused := self._reported():
             more = f" (and {len(refused) - 1:,} more)" if len(refused) > 1 else ""
             raise ServerError(f"line {refused[0].line}: {refused[0].error}{more}", refused)
         return _field("seq", int)(reply)
@@ -125,9 +152,15 @@ class Conversation:
     @_Verb
     def send(self, lines: Iterable[Line]) -> Call[None]:
         """Any events, as `Event`s or as dictionaries in the protocol's shape."""
+        lines = list(lines)
+        for line in lines:
+            if not isinstance(line, Event) and line.get("op", "answer") not in REQUIRED:
+                raise InputError(
+                    f"send takes events, and op {line['op']!r} is not one of {', '.join(REQUIRED)}"
+                )
         if self.project:
-            lines = ({"project": self.project, **msgspec.to_builtins(line)} for line in lines)
-        return Call(list(lines), None)
+            lines = [{"project": self.project, **msgspec.to_builtins(line)} for line in lines]
+        return Call(lines, None)
 
     @_Verb
     def learn_one(
@@ -144,7 +177,7 @@ class Conversation:
             raise InputError(
                 f"the columns differ in length: {', '.join(str(len(column)) for column in columns)}"
             )
-        return Call(list(map(partial(Event, "answer", self.project or DEFAULT_PROJECT), *columns)), None)
+        return Call(list(map(_Answer, *columns, repeat(self.project))), None)
 
     @_Verb
     def gold(self, item: object, label: object) -> Call[None]:

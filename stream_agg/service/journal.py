@@ -1,4 +1,4 @@
-"""The journal: every accepted event, every notice sent, feeds' notes and the latest refused lines, in SQLite."""
+"""The journal: accepted events, notices, feeds' notes and the latest refused lines, in SQLite."""
 
 import fcntl
 import os
@@ -18,7 +18,7 @@ from stream_agg.limits import MAX_KEPT_REJECTIONS
 FORMAT_VERSION = 1
 FILE_NAME = "journal.sqlite"
 
-# The last entry's id. SQLite takes a damaged or missing write-ahead log for a shorter one; this shows the loss.
+# The last entry's id. SQLite takes a damaged write-ahead log for a shorter one; this shows the loss.
 _HEAD = "journal.head"
 _APPLICATION_ID = int.from_bytes(b"sagg")
 _SCHEMA = f"""
@@ -26,7 +26,9 @@ _SCHEMA = f"""
     PRAGMA user_version = {FORMAT_VERSION};
     CREATE TABLE entries (id INTEGER PRIMARY KEY, checksum INTEGER NOT NULL, body BLOB NOT NULL);
     CREATE TABLE notices (id INTEGER PRIMARY KEY, checksum INTEGER NOT NULL, body BLOB NOT NULL);
-    CREATE TABLE rejections (id INTEGER PRIMARY KEY, received REAL, origin TEXT, line INTEGER, error TEXT, text TEXT);
+    CREATE TABLE rejections (
+        id INTEGER PRIMARY KEY, received REAL, origin TEXT, line INTEGER, error TEXT, text TEXT
+    );
     CREATE TABLE notes (name TEXT PRIMARY KEY, body BLOB NOT NULL);
     INSERT INTO notes VALUES ('identity', randomblob(16));
     PRAGMA journal_mode = WAL;
@@ -102,7 +104,7 @@ class JournalReader:
             raise sqlite3.DatabaseError("entries are missing")
         if noted.isdigit() and int(noted) > self.last_id("entries"):
             raise StorageError(
-                f"{self.path} has lost its newest answers: it is an older copy, or {FILE_NAME}-wal is damaged "
+                f"{self.path} has lost its newest answers: it is an old copy, or {FILE_NAME}-wal is damaged "
                 f"or missing. It was left untouched. Restore it, or delete {head} to go on without them"
             )
 
@@ -181,9 +183,7 @@ class Journal(JournalReader):
         """Under another name first, so that an empty or partial journal always means damage."""
         for trace in (f"{FILE_NAME}-wal", _HEAD):
             if (folder / trace).exists():
-                raise StorageError(
-                    f"{folder / FILE_NAME} is missing, though {trace} is there. Restore it, or empty the folder"
-                )
+                raise StorageError(f"{folder / FILE_NAME} is missing, though {trace} is there; restore it")
         draft = folder / "journal.new"
         for leftover in folder.glob("journal.new*"):
             leftover.unlink()

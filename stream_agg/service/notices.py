@@ -15,19 +15,21 @@ from stream_agg.results import DONE, OPEN, STATUSES, Notice
 ITEMS_AT_ONCE = 2_048  # decided before the event loop gets its turn again
 
 # Labels count from 1 here, so that zeros mean "nothing announced".
-_ANNOUNCED = np.dtype([("label", "i2"), ("done_as", "i2"), ("status", "i1")])
+_ANNOUNCED = np.dtype([("label", "i2"), ("done_as", "i2"), ("status", "i1")], align=True)
 _CHANGE = np.dtype([("label", "<i2"), ("confidence", "<f4"), ("status", "i1"), ("repeat", "?")])
+
+Drift = tuple[str, float, float]  # a worker, and their agreement before and after
 
 
 class Block(msgspec.Struct, array_like=True):
-    """Notices of one project, as the journal stores them: in columns, since there are almost as many as answers."""
+    """Stored notices of one project: in columns, since there are almost as many as answers."""
 
     first: int
     project: str
     items: list[str]
     changes: bytes  # a `_CHANGE` per item; status 0 marks a change of label
     labels: list[str | None]
-    drifts: list[tuple[str, float, float]]
+    drifts: list[Drift]
 
     @property
     def last(self) -> int:
@@ -60,18 +62,34 @@ class _Board:
     def __init__(self, project: Project) -> None:
         self.standings = Standings(project)
         self.announced: Any = np.zeros(0, _ANNOUNCED)
-        self.drifts: Counter[str] = Counter()  # by worker: where a drift is found again may differ a little
+        self.drifts: list[Drift] = []
         self.drifts_seen = 0
 
 
 class Announcer:
-    def __init__(self, engine: Engine, stored: Iterable[bytes]) -> None:
+    def __init__(self, engine: Engine) -> None:
         self.last = 0  # the newest notice, stored or not
         self.unstored: list[tuple[int, bytes]] = []
         self._engine = engine
         self._boards: dict[str, _Board] = {}
+
+    def state(self) -> dict[str, Any]:
+        return {name: (board.announced.copy(), board.drifts.copy()) for name, board in self._boards.items()}
+
+    def restore(self, last: int, state: dict[str, Any]) -> None:
+        self.last = last
+        for name, (announced, drifts) in state.items():
+            board = self._board(self._engine.projects[name])
+            board.announced, board.drifts = announced, drifts
+
+    def recall(self, stored: Iterable[bytes]) -> None:
+        """Takes these blocks, which follow `last`, as said."""
         for block in map(decode_block, stored):
             self._recall(block)
+
+    def drifts(self, project: str) -> list[Drift]:
+        """Those announced, oldest first."""
+        return self._boards[project].drifts if project in self._boards else []
 
     def standings(self, project: Project) -> Standings:
         """Fully up to date."""
@@ -105,16 +123,17 @@ class Announcer:
             self.unstored.append((block.last, msgspec.msgpack.encode(block)))
         return len(items) == ITEMS_AT_ONCE
 
-    def _new_drifts(self, project: Project, board: _Board) -> list[tuple[str, float, float]]:
+    def _new_drifts(self, project: Project, board: _Board) -> list[Drift]:
+        """Counted by worker, since a drift that is found again after a restart may lie a little elsewhere."""
         found = project.trackers[project.decider].drifts() if project.decider else []
         if len(found) == board.drifts_seen:
             return []
-        board.drifts_seen, counts, new = len(found), Counter[str](), []
+        board.drifts_seen, said, new = len(found), Counter(worker for worker, _, _ in board.drifts), []
         for drift in found:
-            counts[worker := project.ledger.workers.names[drift.worker]] += 1
-            if counts[worker] > board.drifts[worker]:
-                board.drifts[worker] += 1
+            said[worker := project.ledger.workers.names[drift.worker]] -= 1
+            if said[worker] < 0:
                 new.append((worker, float(drift.before), float(drift.after)))
+        board.drifts += new
         return new
 
     def _recall(self, block: Block) -> None:
@@ -126,7 +145,7 @@ class Announcer:
         )
         items = np.array([project.ledger.items.find(item, -1) for item in block.items], np.int32)
         _note(board, items[items >= 0], codes[changes["label"]][items >= 0], changes["status"][items >= 0])
-        board.drifts.update(worker for worker, _, _ in block.drifts)
+        board.drifts += block.drifts
         self.last = block.last
 
     def _board(self, project: Project) -> _Board:

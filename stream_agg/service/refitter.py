@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
+import threading
 import time
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Iterable
+from concurrent.futures import Future
 
 from stream_agg.engine import Engine, Project, RefitJob
 from stream_agg.errors import InputError
@@ -17,32 +18,32 @@ _REST = 10  # such a refit also waits this many times as long as the last one to
 
 
 class Refitter:
-    """One thread per method, so that a slow method never holds up a quick one."""
+    """One job at a time per method, so that a slow method never holds up a quick one."""
 
     def __init__(self, engine: Engine, fit: Fitter, installed: Callable[[Project], None]) -> None:
         self.seconds: dict[tuple[str, str], float] = {}  # of the last refit, by project and method
         self._engine = engine
         self._fit = fit
         self._installed = installed
-        self._threads = {method.name: ThreadPoolExecutor(1, "refit") for method in engine.settings.methods}
+        self._turns = {method.name: asyncio.Lock() for method in engine.settings.methods}
         self._running: dict[tuple[str, str], asyncio.Task[None]] = {}
         self._waiting_since: dict[tuple[str, str], float] = {}
+        self._behind = set(engine.projects.values())  # those that may have events which no fit covers
 
-    def start_due(self, projects: Iterable[Project] | None = None) -> None:
+    def start_due(self, projects: Collection[Project]) -> None:
+        self._behind.update(projects)
         for job in self._engine.due(time.time(), projects):
             self._start(job)
 
     def tick(self) -> None:
         """Also refits for events that have waited long, and retries what failed."""
-        self.start_due()
+        self._behind = {p for p in self._behind if any(s.covered < p.events for s in p.schedules.values())}
+        self.start_due(self._behind)
         now = time.monotonic()
-        for project in self._engine.projects.values():
+        for project in self._behind:
             for method, schedule in project.schedules.items():
-                if (
-                    schedule.covered < project.events
-                    and not schedule.in_flight
-                    and (schedule.error or not schedule.every)
-                ):
+                waiting = schedule.covered < project.events and not schedule.in_flight
+                if waiting and (schedule.error or not schedule.every):
                     key = project.name, method
                     patience = max(_PATIENCE, _REST * self.seconds.get(key, 0)) * (5 if schedule.error else 1)
                     if now - self._waiting_since.setdefault(key, now) >= patience:
@@ -67,17 +68,15 @@ class Refitter:
         self._running[job.project, job.method] = asyncio.create_task(self._run(job))
 
     async def _run(self, job: RefitJob) -> None:
-        def timed() -> object:
-            started = time.perf_counter()
-            result = job.run(self._fit)
-            self.seconds[job.project, job.method] = time.perf_counter() - started
-            return result
-
         project = self._engine.projects[job.project]
         try:
-            self._engine.complete(job, await asyncio.wrap_future(self._threads[job.method].submit(timed)))
+            async with self._turns[job.method]:
+                started = time.perf_counter()
+                result = await _in_daemon_thread(lambda: job.run(self._fit))
+                self.seconds[job.project, job.method] = time.perf_counter() - started
+            self._engine.complete(job, result)
         except Exception as error:  # a method may be anyone's code
-            if project.schedules[job.method].error != str(error):
+            if project.schedules[job.method].error != (str(error) or type(error).__name__):
                 log.warning("the refit of %s failed, and its last fit stays: %s", job.method, error)
             self._engine.fail(job, error)
         else:
@@ -86,5 +85,18 @@ class Refitter:
     def close(self) -> None:
         for task in self._running.values():
             task.cancel()
-        for threads in self._threads.values():
-            threads.shutdown(wait=False, cancel_futures=True)
+
+
+def _in_daemon_thread(work: Callable[[], object]) -> asyncio.Future[object]:
+    """A pool's threads are joined at exit, so a long fit would hold up a shutdown."""
+    future: Future[object] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="refit", daemon=True).start()
+    return asyncio.wrap_future(future)

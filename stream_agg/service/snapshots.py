@@ -19,8 +19,10 @@ _INLINE_BYTES = 1 << 16
 class Snapshot(NamedTuple):
     entry: int  # the last journal entry that it covers
     checksum: int | None  # of that entry, which ties it to one journal
+    notice: int  # the last that it covers
     fingerprint: str
-    state: dict[str, Any]
+    engine: dict[str, Any]
+    announced: dict[str, Any]
 
 
 def fingerprint(settings: Settings) -> str:
@@ -30,7 +32,7 @@ def fingerprint(settings: Settings) -> str:
     return repr((_LAYOUT, stream_agg.__version__, *shaping))
 
 
-def save(folder: Path, snapshot: Snapshot) -> None:
+def save(path: Path, snapshot: Snapshot) -> None:
     """A zip of arrays, whose checksums show damage, and one MessagePack outline that refers to them."""
     large: list[Any] = []
 
@@ -44,19 +46,19 @@ def save(folder: Path, snapshot: Snapshot) -> None:
         return msgspec.msgpack.Ext(0, msgspec.msgpack.encode((*layout, len(large) - 1)))
 
     outline = np.frombuffer(msgspec.msgpack.encode(snapshot, enc_hook=refer), np.uint8)
-    draft = folder / "snapshot.new"
+    draft = path.with_suffix(".new")
     try:
-        with open(draft, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             np.savez(file, *large, outline=outline, allow_pickle=False)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(folder / FILE_NAME)
+        draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)  # on a full disk, the journal needs the room
 
 
-def load(folder: Path) -> Snapshot:
-    with np.load(folder / FILE_NAME, allow_pickle=False) as arrays:
+def load(path: Path) -> Snapshot:
+    with np.load(path, allow_pickle=False) as arrays:
 
         def resolve(code: int, reference: memoryview) -> Any:
             layout, shape, content = msgspec.msgpack.decode(reference)

@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import ssl
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -13,23 +13,30 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from stream_agg import wire
-from stream_agg.limits import MAX_BODY_BYTES, MAX_CONNECTIONS
+from stream_agg.errors import InputError
+from stream_agg.limits import MAX_BODY_BYTES, MAX_BODY_LINES
 from stream_agg.service import metrics, queries
 from stream_agg.service.address import Address
 from stream_agg.service.core import Service
-from stream_agg.service.sockets import DRAIN_SECONDS, bind
+from stream_agg.service.ports import FULL, Port
 from stream_agg.service.web_guard import HEADERS, guard, reply
 
 _PAGE = Path(__file__).parent / "page"
 _ERRORS_SHOWN = 100
 _HEARTBEAT_SECONDS = 15
-_IDLE_SECONDS = 30
+_IDLE_SECONDS = 75  # longer than a proxy usually keeps its connections
+_DRAIN_SECONDS = 2
+_FULL = b"HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nContent-Length: %d\r\n\r\n%b" % (
+    len(FULL),
+    FULL,
+)
 _ROUTES = {
-    "/items/{item}": "get",
-    "/items/{item}/votes": "explain",
+    "/items/{item:[^/]+}": "get",
+    "/items/{item:[^/]+}/votes": "explain",
     "/workers": "workers",
-    "/workers/{worker}": "worker",
-    "/workers/{worker}/next": "next",
+    "/workers/{worker:[^/]+}": "worker",
+    "/workers/{worker:[^/]+}/next": "next",
+    "/alerts": "alerts",
     "/uncertain": "uncertain",
     "/projects": "projects",
     "/rejected": "rejected",
@@ -45,36 +52,59 @@ def _request(request: web.Request) -> wire.Line:
 
 
 class _Routes:
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, port: Port) -> None:
         self._service = service
+        self._port = port
         self.streams: set[asyncio.Task[None]] = set()
 
+    @contextmanager
+    def _working(self, request: web.Request) -> Iterator[None]:
+        """Meanwhile the connection keeps its place, unless its client stops reading."""
+        if not (slot := self._port.slots.get(request.transport)):
+            raise ConnectionResetError
+        slot.busy = True
+        slot.touch()
+        try:
+            yield
+        finally:
+            slot.busy = False
+            slot.touch()
+
+    async def _write(self, request: web.Request, response: web.StreamResponse, data: bytes) -> None:
+        await response.write(data)
+        if slot := self._port.slots.get(request.transport):
+            slot.touch()
+
     async def query(self, op: str, request: web.Request) -> web.Response:
-        if op in queries.IMMEDIATE:
-            return reply(queries.IMMEDIATE[op](self._service, _request(request)))
-        return reply(await queries.AWAITED[op](self._service, _request(request)))
+        with self._working(request):
+            if op in queries.IMMEDIATE:
+                return reply(queries.IMMEDIATE[op](self._service, _request(request)))
+            return reply(await queries.AWAITED[op](self._service, _request(request)))
 
     async def answers(self, request: web.Request) -> web.Response:
-        async with asyncio.timeout(10 * _IDLE_SECONDS):
-            lines = wire.split_message(await request.read())
-        refusals = await self._service.submit_lines(lines, "http", _request(request).project)
+        lines = wire.split_message(await request.read())
+        if len(lines) > MAX_BODY_LINES:
+            raise InputError(f"the body is past the limit of {MAX_BODY_LINES:,} lines")
+        with self._working(request):
+            refusals = await self._service.submit_lines(lines, "http", _request(request).project)
         body = {"ok": not refusals, "seq": self._service.engine.seq, "rejected": len(refusals)}
         return reply(body | {"errors": refusals[:_ERRORS_SHOWN]}, 422 if refusals else 200)
 
     async def export(self, request: web.Request) -> web.StreamResponse:
         chunks = queries.export(self._service, _request(request))
-        first = await anext(chunks, b"")  # a refusal still gets its status
         response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
-        await response.prepare(request)
-        await response.write(first)
-        async for chunk in chunks:
-            await response.write(chunk)
+        with self._working(request):
+            first = await anext(chunks, b"")  # a refusal still gets its status
+            await response.prepare(request)
+            await response.write(first)
+            async for chunk in chunks:
+                await self._write(request, response, chunk)
         return response
 
     async def events(self, request: web.Request) -> web.StreamResponse:
         asked = _request(request)
         asked.after = request.headers.get("Last-Event-ID", asked.after)
-        after, stream = queries.watch(self._service, asked)
+        after, stream = await queries.watch(self._service, asked)
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         await response.prepare(request)
         await response.write(b"id: %d\n\n" % after)  # so that a reconnect before any notice misses none
@@ -84,12 +114,13 @@ class _Routes:
                 frames = [
                     b"id: %d\ndata: %b\n\n" % (notice.id, msgspec.json.encode(notice)) for notice in notices
                 ]
-                await response.write(b"".join(frames))
+                await self._write(request, response, b"".join(frames))
 
         self.streams.add(pushing := asyncio.create_task(push()))
         try:
-            while not (await asyncio.wait([pushing], timeout=_HEARTBEAT_SECONDS))[0]:
-                await response.write(b":\n\n")  # keeps proxies from closing a quiet stream
+            with self._working(request):
+                while not (await asyncio.wait([pushing], timeout=_HEARTBEAT_SECONDS))[0]:
+                    await response.write(b":\n\n")  # keeps proxies from closing a quiet stream
         finally:
             self.streams.discard(pushing)
             if not pushing.cancel() and not pushing.cancelled():
@@ -134,40 +165,25 @@ def _application(service: Service, routes: _Routes) -> web.Application:
     return app
 
 
-class _TurnedAway(asyncio.Protocol):
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        body = b'{"error":"the server is at its limit of %d connections"}\n' % MAX_CONNECTIONS
-        transport.write(
-            b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body)
-        )
-        asyncio.get_running_loop().call_later(0.2, transport.close)  # closing on unread data would discard it
-
-
 @asynccontextmanager
 async def listening(service: Service, address: Address, tls: ssl.SSLContext | None) -> AsyncIterator[Address]:
-    routes = _Routes(service)
+    port = Port(_FULL)
+    routes = _Routes(service, port)
     runner = web.AppRunner(
         _application(service, routes),
         access_log=None,
         logger=_QUIET,
         handler_cancellation=True,
         keepalive_timeout=_IDLE_SECONDS,
-        shutdown_timeout=DRAIN_SECONDS,
+        shutdown_timeout=_DRAIN_SECONDS,
     )
-    listener, bound = bind(address)
     await runner.setup()
-
-    def accept() -> asyncio.Protocol:
-        assert runner.server
-        return runner.server() if len(runner.server.connections) < MAX_CONNECTIONS else _TurnedAway()
-
-    server = await asyncio.get_running_loop().create_server(
-        accept, sock=listener, ssl=tls, backlog=MAX_CONNECTIONS
-    )
+    assert runner.server
+    bound = await port.open(address, tls, runner.server)
     try:
         yield bound
     finally:
-        server.close()
+        port.close()
         for stream in routes.streams:
             stream.cancel()
         await runner.cleanup()

@@ -1,6 +1,7 @@
 """Who may use the HTTP port, and how its errors are worded."""
 
 import hmac
+import re
 from collections.abc import Collection
 from typing import Any
 
@@ -11,9 +12,11 @@ from aiohttp.typedefs import Handler, Middleware
 from stream_agg.errors import InputError, StorageError
 from stream_agg.limits import MAX_BODY_BYTES
 from stream_agg.service.address import is_loopback
+from stream_agg.service.queries import explained
 
 HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; base-uri 'none'; frame-ancestors 'none'",
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; base-uri 'none'; "
+    "form-action 'none'; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
@@ -28,48 +31,50 @@ def reply(body: Any, status: int = 200) -> web.Response:
 
 
 def guard(token: str | None, public: Collection[Any], webhooks: Collection[Any]) -> Middleware:
-    """`public` resources hold no data. `webhooks` check secrets of their own, and may come through a proxy."""
+    """`public` resources hold no data. `webhooks` check their own secrets, and may come by a proxy."""
 
-    def refusal(request: web.Request) -> tuple[int, str] | None:
-        resource, origin = request.match_info.route.resource, request.headers.get("Origin")
+    def refusal(request: web.Request) -> web.Response | None:
+        resource, headers = request.match_info.route.resource, request.headers
+        host = headers.get("Host", "localhost")  # a browser always sends one
         if (request.content_length or 0) > MAX_BODY_BYTES:
             raise web.HTTPRequestEntityTooLarge(MAX_BODY_BYTES, request.content_length or 0)
-        if origin is not None and origin.partition("://")[2] != request.host:
-            return 403, "requests from other web pages are refused"
+        if "Origin" in headers and headers["Origin"].partition("://")[2] != host:
+            return reply({"error": "requests from other web pages are refused"}, 403)
         if resource in webhooks:
             return None
-        host = (
-            request.host.rpartition(":")[0] if request.host.rpartition(":")[2].isdecimal() else request.host
-        )
-        if token is None and not is_loopback(host.strip("[]")):  # a page's own name, pointed at this machine
-            return 403, "without a token, the Host header must be localhost or a loopback address"
+        # A page can point its own name at this machine, and then counts as the same origin.
+        if token is None and not is_loopback(re.sub(r":\d*$", "", host).strip("[]")):
+            return reply({"error": "without a token, the Host must be localhost or a loopback address"}, 403)
         if resource in public:
             return None
-        if request.headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin"):
-            return 403, "requests from other web pages are refused"
-        scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-        known = scheme.lower() == "bearer" and hmac.compare_digest(
-            given.encode(errors="replace"), (token or "").encode()
-        )
-        return (
-            None
-            if token is None or known
-            else (401, "send the server's token as Authorization: Bearer TOKEN")
-        )
+        if headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin"):
+            return reply({"error": "requests from other web pages are refused"}, 403)
+        scheme, _, given = headers.get("Authorization", "").partition(" ")
+        if token is None or (
+            scheme.lower() == "bearer" and hmac.compare_digest(given.encode(errors="replace"), token.encode())
+        ):
+            return None
+        response = reply({"error": "send the server's token as Authorization: Bearer TOKEN"}, 401)
+        response.headers["WWW-Authenticate"] = "Bearer"
+        return response
 
     @web.middleware
     async def middleware(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
-            if refused := refusal(request):
-                return reply({"error": refused[1]}, refused[0])
-            return await handler(request)
+            refused = refusal(request)
+            return await handler(request) if refused is None else refused
         except web.HTTPRequestEntityTooLarge:
             return reply({"error": f"the body is past the limit of {MAX_BODY_BYTES:,} bytes"}, 413)
         except web.HTTPClientError as error:
             return reply({"error": error.text}, error.status)
         except (InputError, msgspec.ValidationError, web.RequestPayloadError) as error:
             return reply({"error": str(error)}, 400)
-        except StorageError as error:
-            return reply({"error": str(error)}, 503)
+        except (web.HTTPException, ConnectionError):
+            raise
+        except Exception as error:
+            reason = explained(error)
+            if request.writer.output_size:  # part of a stream has gone out, so only a broken end can tell
+                raise
+            return reply({"error": reason}, 503 if isinstance(error, StorageError) else 500)
 
     return middleware
