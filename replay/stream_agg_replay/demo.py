@@ -67,12 +67,11 @@ async def _job(client: AsyncClient, crowd: Simulation, progress: Progress) -> li
     accused = {report.worker for report in await client.workers() if "spammer" in report.type}
     spammers = {worker for worker, kind in crowd.workers.select("worker", "type").rows() if "spammer" in kind}
     return [
-        f"{len(answers):,} simulated answers from {len(crowd.workers)} workers on {len(truth):,} items, "
-        "through a real server, with no gold.",
+        f"{len(answers):,} simulated answers, {len(crowd.workers)} workers, {len(truth):,} items, no gold:",
         "",
         f"  majority vote             {majority:>6} right",
         f"  adaptive                  {adaptive:>6} right",
         f"  adaptive, stopping early  {thrifty:>6} right, with {1 - bought / len(answers):.0%} fewer answers",
         f"  spammers found            {len(accused & spammers)} of {len(spammers)}, "
-        f"and {len(accused - spammers)} others taken for one",
+        f"with {len(accused - spammers)} wrongly accused",
     ]

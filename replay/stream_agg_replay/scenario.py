@@ -114,8 +114,12 @@ def examples() -> dict[str, Path]:
 
 
 def is_scenario(source: str | Path) -> bool:
+    """A .toml file, or a bare name that no file has."""
     path = Path(source)
-    return path.suffix.lower() == ".toml" or (str(source) in examples() and not path.is_file())
+    bare = re.fullmatch(r"\w[\w-]*", str(source)) is not None
+    return path.suffix.lower() == ".toml" or (
+        bare and (not path.exists() or (path.is_dir() and path.name in examples()))
+    )
 
 
 def scenario_text(source: str | Path) -> str:

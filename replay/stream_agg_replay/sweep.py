@@ -27,7 +27,8 @@ from stream_agg_replay.timeline import Source, Stream, Timeline, known_labels, s
 DEFAULT_POINTS = 500
 
 _INTERVALS = "0.1s 0.2s 0.5s 1s 2s 5s 10s 20s 1m 2m 5m 10m 20m 1h 2h 6h 12h 1d 2d 7d 30d 365d"
-_LARGE = 250_000  # events, above which the default sweep is a short one
+_LARGE = 100_000  # events, above which the default sweep is a short one
+_REFITTED = 5_000_000  # events times refits, in such a sweep
 _POINTS_KEPT = 100
 
 
@@ -204,9 +205,11 @@ def _checkpoints(timeline: Timeline, points: int) -> Checkpoints:
 
 
 def _plans(sweep: Sweep, timeline: Timeline, projects: int, has_gold: bool) -> list[Plan]:
-    large = len(timeline.arrivals) > _LARGE or projects > 20
+    size = len(timeline.arrivals)
+    large = size > _LARGE or projects > 20
     methods = sweep.methods or [DEFAULT_METHOD, "em", "md", *["hp"] * has_gold]
-    intervals = sweep.refit_every or [_interval(timeline, most) for most in ([10] if large else [100, 10])]
+    counts = [max(10, _REFITTED // (size * projects))] if large else [100, 10]
+    intervals = sweep.refit_every or [_interval(timeline, most) for most in counts]
     windows: list[str | None] = [str(Span.parse(window, "--window")) for window in sweep.windows]
     intervals = [str(Span.parse(interval, "--refit-every")) for interval in intervals]
     thresholds = sweep.done_at or (["0.95"] if large or sweep.max_answers else ["0.9", "0.95", "0.99"])

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import polars as pl
 
-from stream_agg.arrays import Floats, Ints
+from stream_agg.arrays import Floats, Ints, Longs
 from stream_agg.batch import Place, gold_batches
 from stream_agg.engine.screening import Screen
 from stream_agg.errors import InputError
@@ -47,6 +47,8 @@ class Timeline:
         clock, moments = _moments(frame)
         order = np.argsort(moments, kind="stable")
         arrivals = moments[order] - moments[order[:1]]
+        if not _is(frame, "answer").all():
+            order = _histories_kept(frame, order)
         if rate or clock == "rate":
             clock, arrivals = "rate", np.arange(len(frame)) / (rate or DEFAULT_RATE)
         if shuffle is not None:
@@ -129,18 +131,23 @@ def _moments(frame: pl.DataFrame) -> tuple[Clock, Floats]:
     return clock, moments.fill_null(latest).to_numpy()
 
 
-def _shuffled(frame: pl.DataFrame, seed: int) -> Ints:
-    """Gold and bans stay in place, and one worker's events on one item keep their order."""
-    order = np.arange(len(frame), dtype=np.int32)
-    moving = _is(frame, "answer", "retract", "withdraw").arg_true().to_numpy()
-    subjects = frame[moving].with_columns(slot=np.random.default_rng(seed).permutation(moving))
+def _shuffled(frame: pl.DataFrame, seed: int) -> Longs:
+    """Gold and bans stay in place."""
+    order, moving = np.arange(len(frame)), _is(frame, "answer", "retract", "withdraw").to_numpy()
+    order[moving] = np.random.default_rng(seed).permutation(order[moving])
+    return _histories_kept(frame, order)
+
+
+def _histories_kept(frame: pl.DataFrame, order: Longs) -> Longs:
+    """`order`, but the events about one vote, gold item or ban keep their order, and so their outcome."""
     project = ["project"] if "project" in frame else []
     if _is(frame, "withdraw").any():  # it names its answer by id alone
-        subjects = subjects.with_columns(pl.col("item", "worker").forward_fill().over([*project, "id"]))
-    slots = subjects["slot"].to_numpy(writable=True)
-    subject = [*project, "item", "worker"]
-    repeated = subjects.select(subject).is_duplicated()
-    ordered = subjects.filter(repeated).select(pl.col("slot").sort().over(subject))
-    slots[repeated.to_numpy()] = ordered["slot"].to_numpy()
-    order[slots] = moving
-    return order
+        named = pl.col("item", "worker").forward_fill().over([*project, "id"])
+        frame = frame.with_columns(
+            pl.when(_is(frame, "withdraw")).then(named).otherwise(pl.col("item", "worker"))
+        )
+    slots, subject = np.argsort(order), [*project, "item", "worker"]
+    repeated = frame.select(subject).is_duplicated()
+    in_turn = frame.with_columns(slot=slots).filter(repeated).select(pl.col("slot").sort().over(subject))
+    slots[repeated.to_numpy()] = in_turn["slot"].to_numpy()
+    return np.argsort(slots)
