@@ -4,6 +4,7 @@ import logging
 import signal
 import ssl
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -37,7 +38,11 @@ def serve(
     ] = None,
     source: Annotated[
         list[str] | None,
-        Option(metavar="URL", help="A live feed, such as mqtt://HOST:PORT/TOPIC. Repeatable."),
+        Option(
+            metavar="URL",
+            help="A live feed: mqtt://HOST:PORT/TOPIC, a Label Studio project's URL, zooniverse, argilla "
+            "or webhook. Repeatable.",
+        ),
     ] = None,
     method: o.Methods = None,
     gold: o.Gold = None,
@@ -87,14 +92,15 @@ def serve(
     )
     from stream_agg.service import server
 
-    server.run(settings, _server_options(c))
+    server.run(settings, _server_options(c, config.parent if config and not source else None))
 
 
-def _server_options(c: configuration.Config) -> "ServerOptions":
+def _server_options(c: configuration.Config, sources_folder: Path | None) -> "ServerOptions":
     from stream_agg.service.server import ServerOptions
+    from stream_agg_adapters.feeds import make_sources
 
     project = text(c.project or DEFAULT_PROJECT, "--project")
-    return ServerOptions(
+    options = ServerOptions(
         data=Path(c.data or DEFAULT_DATA),
         listen=Address.parse(c.listen or DEFAULT_ADDRESS),
         http=Address.parse(c.http) if c.http else None,
@@ -102,7 +108,14 @@ def _server_options(c: configuration.Config) -> "ServerOptions":
         token=find_token(Path(c.token_file) if c.token_file else None),
         tls=_tls(c.tls_cert, c.tls_key),
         gold=_gold(c.gold, project) if c.gold else (),
+        sources=make_sources([c.source] if isinstance(c.source, str) else c.source, sources_folder),
     )
+    if c.scheduler is None:
+        return options
+    from stream_agg.cluster.refits import ClusterFitter
+
+    cluster = ClusterFitter(c.scheduler)
+    return replace(options, fit=cluster.fit, sources=[*options.sources, cluster])
 
 
 def _gold(path: str, project: str) -> list[Event]:

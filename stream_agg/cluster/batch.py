@@ -1,0 +1,164 @@
+"""One fit over a log that no single process can hold.
+
+1. Survey every part, to check it and to learn the projects and labels. 2. Read the parts again, and shuffle
+their events into shards. 3. Fit. 4. Decide and write, shard by shard.
+"""
+
+import logging
+from collections import Counter
+from functools import partial
+from operator import attrgetter
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+
+from stream_agg.batch import WholeLog
+from stream_agg.cluster import shards
+from stream_agg.cluster.link import Future, Link, scheduler_address, shard_answers
+from stream_agg.cluster.output import Output
+from stream_agg.cluster.parts import Part, Survey, find_parts, place, read_part, survey, with_project
+from stream_agg.cluster.rounds import fit_in_rounds, runs_on_shards
+from stream_agg.cluster.shuffle import Plan, Source, shuffled
+from stream_agg.engine import Settings
+from stream_agg.errors import InputError
+from stream_agg.events import DEFAULT_PROJECT
+from stream_agg_adapters.files import Log, ReadOptions, read_labels
+from stream_agg_adapters.files.log import FILE, log_of
+from stream_agg_adapters.files.long import worker_of
+from stream_agg_adapters.files.table import listed
+
+log = logging.getLogger(__name__)
+
+_PATIENCE = 30.0
+
+
+class Outcome(NamedTuple):
+    read: Log  # the first event with each label, and what was left out of the whole
+    counts: Counter[str]  # of `repeats` and `duplicates`
+
+
+def aggregate(
+    scheduler: str,
+    files: list[str],
+    settings: Settings,
+    options: ReadOptions,
+    gold: Path | None,
+    out: Path | None,
+) -> Outcome:
+    address, method, parts = scheduler_address(scheduler), settings.methods[0], find_parts(files)
+    if not runs_on_shards(method):
+        raise InputError(
+            f"{method.name} cannot run on a cluster: that takes a RoundMethod with no `fit` or `rounds` of its own"
+        )
+    if options.worker_per_file and len({worker_of(part.path) for part in parts}) < len(parts):
+        raise InputError("--worker-per-file names each worker after their file, so the names must differ")
+    output = Output(out, [*files, *(part.path for part in parts)])
+    known = read_labels(gold, options) if gold else None
+    with Link(address, _PATIENCE) as link:
+        surveys = _surveys(link, parts, options)
+        sizes = Counter[str]()
+        for found in surveys:
+            sizes.update(found.sizes)
+        output.check_size(sizes.total())
+        # A log of only these few events refuses and numbers labels just as the whole log would.
+        firsts, outline = _firsts(link, parts, surveys, options), WholeLog(settings)
+        outline.add(firsts.frame, firsts.place)
+        if known:
+            outline.add_gold(known.frame, known.place)
+        plan = Plan.of(sizes, shard_answers())
+        tables, counts = _label(
+            link, _shuffle(link, plan, parts, surveys, options, known), plan, settings, outline
+        )
+        is_parquet = all(part.path.lower().endswith((".parquet", ".pq")) for part in parts)
+        output.write(link, tables, "parquet" if is_parquet else "csv")
+    return Outcome(firsts, counts)
+
+
+def _surveys(link: Link, parts: list[Part], options: ReadOptions) -> list[Survey]:
+    surveys: list[Survey] = []
+    for future in [link.task(survey, part=part, options=options) for part in parts]:
+        if isinstance(found := link.result(future), InputError):
+            raise found
+        surveys.append(found)
+    projects = sorted({name for found in surveys for name in found.projects})
+    if projects and options.project not in projects:
+        raise InputError(f"--project {options.project!r} is not one of {listed(projects)}")
+    return surveys
+
+
+def _firsts(link: Link, parts: list[Part], surveys: list[Survey], options: ReadOptions) -> Log:
+    def line(part: Part, row: int) -> str:
+        return str(link.result(link.task(place, part=part, row=row, options=options)))
+
+    firsts = (found.firsts.with_columns(pl.lit(n).alias(FILE)) for n, found in enumerate(surveys))
+    left_out = sum((found.left_out for found in surveys), Counter[str]())
+    return log_of(pl.concat(firsts, how="diagonal"), [partial(line, part) for part in parts], left_out)
+
+
+def _shuffle(
+    link: Link, plan: Plan, parts: list[Part], surveys: list[Survey], options: ReadOptions, gold: Log | None
+) -> list[Future]:
+    sources: list[Source] = [partial(read_part, part, options) for part in parts]
+    columns = {column for found in surveys for column in found.columns}
+    if gold:  # after every answer, as in one process
+        only = next(iter(plan.shards)) if len(plan.shards) == 1 else DEFAULT_PROJECT
+        sources.append(partial(with_project, gold.frame, only))
+    if gold or "id" in columns:  # ids count only beside an op
+        columns.add("op")
+    return shuffled(link, plan, sources, columns) if plan.count else []
+
+
+def _label(
+    link: Link, frames: list[Future], plan: Plan, settings: Settings, outline: WholeLog
+) -> tuple[list[Future], Counter[str]]:
+    """Each shard's table, and the ledgers' counts. It empties `frames`, so that Dask can drop them."""
+    whole = sorted({own[0] for own in plan.shards.values() if len(own) == 1})
+    labelled = link.tasks(shards.label_whole, [frames[n] for n in whole], settings=settings)
+    tables, counts = _field(link, labelled, "table"), _field(link, labelled, "counts")
+    large = {
+        project: _Project(link, settings, project, outline, frames[own.start : own.stop])
+        for project, own in plan.shards.items()
+        if len(own) > 1
+    }
+    del frames[:], labelled
+    for project in large.values():
+        counts += project.counts
+        tables += project.label()
+    return tables, sum(link.result(counts), Counter())
+
+
+class _Project:
+    """One that is split over shards."""
+
+    def __init__(
+        self, link: Link, settings: Settings, name: str, outline: WholeLog, frames: list[Future]
+    ) -> None:
+        self._link, self._name, self._method = link, name, settings.methods[0]
+        self._about = {"settings": settings, "project": name, "labels": outline.ledgers[name].labels.names}
+        loaded = link.tasks(shards.load, frames, **self._about)
+        crowd = link.combined(shards.merge_workers, _field(link, loaded, "workers"))
+        self._votes = link.tasks(shards.renumbered, loaded, [crowd] * len(loaded))
+        self._rosters, self.counts = _field(link, loaded, "roster"), _field(link, loaded, "counts")
+
+    def label(self) -> list[Future]:
+        link, method, counts = self._link, self._method, self._link.result(self.counts)
+        where = "" if self._name == DEFAULT_PROJECT else f" in project {self._name!r}"
+        voted = [n for n, found in enumerate(counts) if found["items"]]
+        if method.needs_gold and voted and not any(found["gold"] for found in counts):
+            raise InputError(
+                f"{method.name} needs answers to gold items, and there are none{where}: give --gold"
+            )
+        log.info("fitting %s%s on %s shards", method.name, where, len(counts))
+        if getattr(method, "drift", False):
+            log.warning("on shards, %s runs as with drift=false: each worker has one record", method.name)
+        votes, self._votes = [self._votes[n] for n in voted], []
+        fitted = fit_in_rounds(link, method, votes, None).probabilities if voted else []
+        by_shard = dict(zip(voted, fitted, strict=True))
+        return link.tasks(
+            shards.decide, self._rosters, list(map(by_shard.get, range(len(counts)))), **self._about
+        )
+
+
+def _field(link: Link, futures: list[Future], name: str) -> list[Future]:
+    return link.tasks(attrgetter(name), futures)
