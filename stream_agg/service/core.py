@@ -226,5 +226,8 @@ class Service:
         label = -1 if code is None else int(ledger.tables.items["gold"][code])
         return ledger.labels.names[label] if label >= 0 else None
 
+    def last_notice(self) -> int:
+        return self.publisher.published
+
     def watch(self, after: int | None = None) -> AsyncIterator[list[Notice]]:
         return self.publisher.watch(after)
