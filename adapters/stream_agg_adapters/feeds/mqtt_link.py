@@ -35,6 +35,7 @@ class Link(aiomqtt.Client):
         self.resumed = False  # the broker still had our session
         self.unheard = 0  # published messages that the broker says nobody subscribes to
         self._broker, self._window, self._unconfirmed = broker, WINDOW, 0
+        self._receive = receive
         self._refusal: str | None = None
         self._stirred = asyncio.Event()
         properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
@@ -60,7 +61,6 @@ class Link(aiomqtt.Client):
         )
         self._client.disable_logger()
         self._client.manual_ack_set(True)
-        self._client.on_message = lambda _client, _data, message: receive(message)
         self._disconnected.add_done_callback(self._note_end)
 
     async def listen(self, retained: bool) -> None:
@@ -76,31 +76,27 @@ class Link(aiomqtt.Client):
             raise ServerError(f"the broker did not grant a subscription with QoS 1: {granted}")
 
     def acknowledge(self, messages: Iterable[MQTTMessage]) -> None:
-        self.check()
-        for message in messages:
+        for message in () if self._disconnected.done() else messages:
             self._client.ack(message.mid, message.qos)
 
     async def send(self, topic: str, payload: bytes) -> None:
         """With QoS 1. It waits only while the broker's window is full."""
         await self.until(lambda: self._unconfirmed < self._window)
+        self._check()
         self._unconfirmed += 1
         self._client.publish(topic, payload, 1)
 
     async def flush(self) -> None:
-        await self.until(lambda: not self._unconfirmed)
+        await self.until(lambda: not self._unconfirmed and not self._refusal)
 
     async def until(self, condition: Callable[[], object]) -> None:
-        """`condition` is looked at again after each `stir`. Raises once the connection has ended."""
-        self.check()
+        """`condition` is looked at after each packet. Raises if it is false and the connection has ended."""
         while not condition():
+            self._check()
             self._stirred.clear()
             await self._stirred.wait()
-            self.check()
 
-    def stir(self) -> None:
-        self._stirred.set()
-
-    def check(self) -> None:
+    def _check(self) -> None:
         if self._refusal:
             raise ServerError(f"the broker at {self._broker.origin} refused a message: {self._refusal}")
         if self._disconnected.done():
@@ -110,8 +106,8 @@ class Link(aiomqtt.Client):
 
     def _note_end(self, ended: asyncio.Future[None]) -> None:
         if not ended.cancelled():
-            ended.exception()  # `check` reports it, so asyncio need not
-        self.stir()
+            ended.exception()  # `_check` reports it, so asyncio need not
+        self._stirred.set()
 
     def _on_connect(self, client: Any, userdata: Any, flags: Any, code: Any, properties: Any = None) -> None:
         self.resumed = flags.session_present
@@ -129,7 +125,11 @@ class Link(aiomqtt.Client):
         self.unheard += code.value == _NO_SUBSCRIBERS
         if code.is_failure:
             self._refusal = str(code)
-        self.stir()
+        self._stirred.set()
+
+    def _on_message(self, client: Any, userdata: Any, message: MQTTMessage) -> None:
+        self._receive(message)
+        self._stirred.set()
 
     def _on_socket_register_write(self, client: Any, userdata: Any, sock: Any) -> None:
         def register() -> None:

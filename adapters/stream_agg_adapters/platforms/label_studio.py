@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from typing import Any
+from xml.etree import ElementTree
 
 from stream_agg.errors import InputError
 from stream_agg.events import Event, seconds, text
@@ -35,6 +36,22 @@ def annotation_events(
 ) -> list[Event]:
     """An annotation's answers, and its gold if it is ground truth. A skip has none."""
     return events_of(response_of(annotation), multi_select, prefix)
+
+
+def multi_select_of(label_config: str) -> Options:
+    """The options of each question in a labelling interface that takes several choices."""
+    try:
+        controls = ElementTree.fromstring(label_config.strip() or "<View/>").iter("Choices")
+    except ElementTree.ParseError as error:
+        raise InputError(f"the labelling interface is not XML: {error}") from None
+    options = {
+        control.get("name", ""): [
+            (c.get("alias") or c.get("value", "")).strip() for c in control.iter("Choice")
+        ]
+        for control in controls
+        if control.get("choice") == "multiple"
+    }
+    return {question: labels for question, labels in options.items() if labels}  # none if tasks bring them
 
 
 def response_of(annotation: Mapping[str, Any]) -> Response:

@@ -65,6 +65,17 @@ def response_of(
     )
 
 
+def response_of_extract(
+    extract: Mapping[str, Any], answer_texts: Mapping[str, Sequence[str]] | None = None
+) -> Response:
+    """An extract of Caesar's question or survey extractor. The extractor's key names the question."""
+    data = extract["data"] or {}
+    counted = list(data) if all(type(count) is int and count == 1 for count in data.values()) else None
+    task = {"task": extract["extractor_key"], "value": counted}
+    classification = {"id": extract["classification_id"], "created_at": extract.get("classification_at")}
+    return response_of({**extract, **classification, "annotations": [task]}, answer_texts)
+
+
 def _anonymous(classification_id: str) -> str:
     """With nothing to tell anonymous people apart, each classification is by someone new."""
     return f"not-logged-in-{classification_id}"
