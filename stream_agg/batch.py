@@ -72,7 +72,9 @@ class WholeLog:
                 f"{method.name} needs answers to gold items, and there are none{where}: give --gold"
             )
         probabilities = (
-            method.fit(votes, None).probabilities if votes.n_items else np.zeros((0, votes.n_labels))
+            method.fit_log(votes, ledger.tables.times).probabilities
+            if votes.n_items
+            else np.zeros((0, votes.n_labels))
         )
         if votes.n_items < len(items):  # some have lost every vote
             fitted, probabilities = probabilities, np.zeros((len(items), votes.n_labels))

@@ -37,6 +37,10 @@ class Method(ABC):
     def score(self, votes: Votes, params: Params) -> Floats:
         """Probabilities for items that changed since the fit that gave `params`."""
 
+    def fit_log(self, votes: Votes, times: Floats) -> Fit:
+        """The one fit over a finished log. `times` has one per row, NaN where the answer gave none."""
+        return self.fit(votes, None)
+
     def blank(self, n_workers: int, n_labels: int) -> Params:
         """Zeros in the shape of a fit's `params`. Zero must mean "nothing known": it is what a worker
         or label that is new since the last fit gets."""
