@@ -12,11 +12,12 @@ FIGURES, CLASSES, CONFUSION = range(3)
 COVARIANCE, VARIANCE, GOLD_FIT = range(3)
 DOUBTS = np.array([0.0, 0.1, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0])
 
-_FULL_CORRELATION = 0.04  # from here on a crowd is treated with full caution
+_FULL_CORRELATION = 0.055  # from here on a crowd is treated with full caution
 _ASSUMED_VARIANCE = 20.0  # about fifty items: fewer say little about correlation
 _ASSUMED_ANSWERS = 10.0  # behind the accuracy of a crowd that has not answered yet
 _ASSUMED_ERRORS = 0.5  # in each cell of the crowd's confusion
 _RAREST_CLASS = 0.02  # of an even share, so that a late label can still win
+_CHOICE_CREDIT = 1 / 6  # agreement means more where there are more labels to choose from
 _DOUBT_SPREAD = 0.35  # how far gold is expected to move the doubt
 
 
@@ -34,7 +35,7 @@ class Rule(NamedTuple):
 
     accuracy: float  # of the crowd
     shrinkage: float
-    pull: float  # on the odds of each given label
+    pull: float  # log odds that each vote adds to its label, whoever gave it
     herding: float
     doubt: float
     caution: float
@@ -67,10 +68,10 @@ def crowd_of(sums: Floats, n_labels: int, tuning: Tuning, *, learning: bool = Fa
     rule = Rule(
         accuracy=float(accuracy),
         shrinkage=float(tuning.shrinkage),
-        pull=1 + tuning.pull * hedge if learning else 1.0,
+        pull=tuning.pull * hedge if learning else 0.0,
         herding=0.0 if learning else tuning.herding * correlation,
         doubt=_doubt(dependence, figures[GOLD_FIT : GOLD_FIT + len(DOUBTS)]),
-        caution=float(tuning.caution),
+        caution=tuning.caution / (n_labels - 1) ** _CHOICE_CREDIT,
     )
     prior = (classes + 1 + _RAREST_CLASS * classes.mean()) ** (1 - hedge / 2)
     return Crowd(rule, prior / prior.sum(), errors * per_error, per_error)

@@ -29,7 +29,8 @@ SCREEN = np.dtype(
 
 _CLEAR_LEAD = 1.25  # in votes of an average worker
 _SLIP = 0.15  # a smaller fall in agreement is no drift
-_EVIDENCE = 12.0  # the log likelihood ratio of a fall against none
+_EVIDENCE = 11.0  # the least log likelihood ratio of a fall against none
+_SUSPICION = 4.5  # added to the log of the rows so far, so that false suspects stay rare in a job of any size
 _ADWIN_DELTA = 0.2  # lenient, because only suspects are tested
 _ADWIN_CLOCK = 4
 
@@ -60,7 +61,7 @@ def _evidence(past_agreed: float, past: float, recent_agreed: float, recent: flo
 
 
 @inlined
-def suspect(screens: Records, record: Code, agrees: bool) -> bool:
+def suspect(screens: Records, record: Code, agrees: bool, row: int) -> bool:
     """Page's cumulative sum, then a likelihood ratio test of the slip that it found."""
     screen = screens[record]
     screen["recent"] += 1
@@ -73,7 +74,9 @@ def suspect(screens: Records, record: Code, agrees: bool) -> bool:
         screen["recent"] = screen["recent_agreed"] = screen["quiet_until"] = 0
     if shortfall <= 3 or agrees or recent < screen["quiet_until"]:
         return False
-    if _evidence(screen["past_agreed"], screen["past"], agreed, recent) <= _EVIDENCE:
+    if _evidence(screen["past_agreed"], screen["past"], agreed, recent) <= max(
+        _EVIDENCE, _SUSPICION + math.log(row)
+    ):
         return False
     screen["quiet_until"] = recent + recent // 8 + _ADWIN_CLOCK
     return True
@@ -173,5 +176,5 @@ def _screen_all(
             voters[rows[vote]] = workers[vote]
             verdicts[rows[vote]] = verdict(scratch, labels[vote], skills[workers[vote]], rule)
     for row in range(len(voters)):
-        if verdicts[row] and suspect(screens, voters[row], verdicts[row] == AGREES):
+        if verdicts[row] and suspect(screens, voters[row], verdicts[row] == AGREES, row):
             suspects[voters[row]] = True

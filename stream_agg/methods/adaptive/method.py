@@ -1,10 +1,11 @@
 """`adaptive` as a fit in rounds."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stream_agg.arrays import Floats
+from stream_agg.arrays import Floats, padded
 from stream_agg.errors import InputError
 from stream_agg.ledger import Ledger, Votes
 from stream_agg.methods.adaptive import drift
@@ -26,6 +27,8 @@ from stream_agg.methods.contract import Fit, Params, Tracker
 from stream_agg.methods.rounds import RoundMethod, Sweep, Total
 from stream_agg.methods.steps import weighted_votes
 
+_LEAST_GROWTH, _LARGE_FIT = 1 / 6, 1_000_000  # between refits, votes grow by a sixth at first and then double
+
 
 @dataclass(frozen=True)
 class Adaptive(RoundMethod):
@@ -40,10 +43,10 @@ class Adaptive(RoundMethod):
     decides = True
     max_iter: int = 5
     tol: float = 0.0
-    shrinkage: float = 2.0  # answers' worth of a worker's overall accuracy in each of their hit rates
-    pull: float = 3.0  # towards the plain votes, while learning about a crowd that errs together
+    shrinkage: float = 3.0  # answers' worth of a worker's overall accuracy in each of their hit rates
+    pull: float = 0.7  # towards the plain votes, while learning about a crowd that errs together
     herding: float = 0.5  # how much of that correlation is put down to voters drawn to the same label
-    caution: float = 1.2  # how soon confidence levels off on such a crowd
+    caution: float = 0.8  # how soon confidence levels off on such a crowd
     drift: bool = True  # start a new record for a worker who gets worse
 
     def __post_init__(self) -> None:
@@ -68,25 +71,35 @@ class Adaptive(RoundMethod):
         return plain
 
     def fit(self, votes: Votes, start: Params | None) -> Fit:
-        fit = super().fit(votes, None)
-        if self.drift and (drifts := drift.find_all(votes, fit.params.workers, self.crowd(fit.params).rule)):
-            del fit
-            return super().fit(drift.split_records(votes, drifts), None)
-        return fit
+        return super().fit(votes, None)
+
+    def fit_log(self, votes: Votes, times: Floats) -> Fit:
+        """Looks for drift only if every answer has a time: the order of a file's rows often means nothing."""
+        fit = self.fit(votes, None)
+        if not self.drift or np.isnan(times[votes.rows]).any():
+            return fit
+        times = times[: votes.rows.max() + 1]
+        places = np.empty(len(times), np.int32)
+        places[np.argsort(times, kind="stable")] = np.arange(1, len(times) + 1)
+        votes = replace(votes, rows=places[votes.rows])
+        drifts = drift.find_all(votes, fit.params.workers, self.crowd(fit.params).rule)
+        return self.fit(drift.split_records(votes, drifts), None) if drifts else fit
 
     def sweep(self, votes: Votes, params: Params | None, last: Sweep | None) -> Sweep:
-        sums = self.blank(votes.n_workers, votes.n_labels)
-        figures = sums.shared[FIGURES]
         if params is None:
-            shares = _opening_shares(votes)
-        else:
-            credited = last.probabilities if last else None
-            crowd = self.crowd(params, learning=True)
-            shares, figures[[COVARIANCE, VARIANCE]] = _score(votes, params, crowd, credited)
-            if last and (votes.gold >= 0).any():
-                figures[GOLD_FIT : GOLD_FIT + len(DOUBTS)] = self._gold_fit(votes, params, last.probabilities)
-        tally(votes.starts, votes.workers, votes.labels, votes.gold, shares, *sums)
-        return Sweep(sums, shares)
+            return self._credit(votes, _sharpened(weighted_votes(votes), 2))
+        crowd = self.crowd(params, learning=True)
+        shares, surprises = _score(votes, params, crowd, last.probabilities if last else None)
+        sweep = self._credit(votes, shares)
+        figures = sweep.sums.shared[FIGURES]
+        figures[[COVARIANCE, VARIANCE]] = surprises
+        if last and (votes.gold >= 0).any():
+            figures[GOLD_FIT : GOLD_FIT + len(DOUBTS)] = self._gold_fit(votes, params, last.probabilities)
+        return sweep
+
+    def resume(self, votes: Votes, fit: Fit) -> Sweep:
+        """Shares and records that match each other, to go on from a fit. The power undoes most of its doubt."""
+        return self._credit(votes, _sharpened(fit.probabilities, 1 + self.crowd(fit.params).rule.doubt))
 
     def step(self, votes: Votes, params: Params | None, last: Sweep | None) -> tuple[Sweep, Total]:
         sweep, total = super().step(votes, params, last)
@@ -99,12 +112,19 @@ class Adaptive(RoundMethod):
         return self._answer(votes, params, None)
 
     def refit_after(self, fitted: int) -> int:
-        return max(100, fitted // 2)
+        """Early fits learn the most and cost the least."""
+        growth = min(max(math.sqrt(fitted / _LARGE_FIT), _LEAST_GROWTH), 1)
+        return max(100, int(fitted * growth))
 
     def tracker(self, ledger: Ledger) -> Tracker:
         from stream_agg.methods.adaptive.tracker import AdaptiveTracker
 
         return AdaptiveTracker(ledger, self)
+
+    def _credit(self, votes: Votes, shares: Singles) -> Sweep:
+        sums = self.blank(votes.n_workers, votes.n_labels)
+        tally(votes.starts, votes.workers, votes.labels, votes.gold, shares, *sums)
+        return Sweep(sums, shares)
 
     def _answer(self, votes: Votes, params: Params, credited: Singles | None) -> Floats:
         scored = _score(votes, params, self.crowd(params), credited, calibrated=True)[0]
@@ -118,16 +138,9 @@ class Adaptive(RoundMethod):
 
     def _gold_fit(self, votes: Votes, params: Params, credited: Singles) -> Floats:
         """How well each level of doubt would have foreseen which gold items the votes get right."""
-        tested, sizes = votes.gold >= 0, np.diff(votes.starts)
-        kept, crowd = np.repeat(tested, sizes), self.crowd(params)
-        starts = np.concatenate([[0], np.cumsum(sizes[tested])]).astype(np.int32)
-        votes = replace(
-            votes,
-            starts=starts,
-            workers=votes.workers[kept],
-            labels=votes.labels[kept],
-            gold=votes.gold[tested],
-        )
+        tested, crowd = votes.gold >= 0, self.crowd(params)
+        votes = votes.where(np.repeat(tested, np.diff(votes.starts)))
+        votes = replace(votes, starts=votes.starts[np.append(tested, True)], gold=votes.gold[tested])
         fit = np.empty(len(DOUBTS))
         for n, doubt in enumerate(DOUBTS.tolist()):
             doubting = crowd._replace(rule=crowd.rule._replace(doubt=doubt))
@@ -137,10 +150,11 @@ class Adaptive(RoundMethod):
         return fit
 
 
-def _opening_shares(votes: Votes) -> Singles:
-    shares = weighted_votes(replace(votes, n_labels=max(votes.n_labels, 2))).astype(np.float32)
-    shares *= shares
-    shares /= np.maximum(np.einsum("il->i", shares), 1)[:, None]
+def _sharpened(weights: Floats, power: float) -> Singles:
+    """Shares in proportion to a power of the weights."""
+    shares = padded(weights.astype(np.float32), (len(weights), max(weights.shape[1], 2)))
+    shares **= power
+    shares /= np.maximum(np.einsum("il->i", shares), 1e-30)[:, None]
     return shares
 
 

@@ -20,14 +20,15 @@ Code = int | np.uint32  # an unsigned index skips the test for wraparound
 # A record's rows: the label was true and given, true and not given, given and not true.
 HITS, MISSES, FALSE_PICKS = range(3)
 # The rows of scratch space, each one value per label.
-ODDS, LOG_ODDS, COUNTS, SUPPORT, SURPRISES, SQUARES, SCRATCH_ROWS = range(7)
+ODDS, LOG_ODDS, COUNTS, SUPPORT, SURPRISES, SQUARES, USUAL_ERRORS, SCRATCH_ROWS = range(8)
 
 _ACCURACY_SHRINKAGE, _ERROR_SHRINKAGE = 3.0, 5.0  # as multiples of `Rule.shrinkage`
 _VOTES_PER_PRODUCT = 16  # more could overflow
 _HERD_LIMIT = 0.1  # keeps the size of a large majority from ceasing to count
+_SIZE_DISCOUNT = 0.4  # the same lead from more votes is a more contested item
 _LEAST_DOUBT = 1e-7
 _ROUNDING = 1e-5  # a smaller lead is a tie
-_LEAST_PROBABILITY = 1e-30
+_LEAST_PROBABILITY, _LEAST_ODDS = 1e-30, 1e-120
 
 
 @inlined
@@ -54,8 +55,8 @@ def weigh(
     herd: float,
     scratch: Floats,
 ) -> float:
-    """Multiplies the ODDS by one vote's likelihood under two models: the worker's confusion, and their
-    hit rate averaged over the labels. Returns the worker's skill: 0 at chance, 1 if never wrong."""
+    """Multiplies the ODDS by one vote's likelihood under two models: the worker's own confusion, and
+    their mean hit rate with the crowd's errors. Returns their skill: 0 at chance, 1 if never wrong."""
     n_labels = shares.shape[1]
     hits = misses = mass = 0.0
     for true in range(n_labels):
@@ -84,12 +85,11 @@ def weigh(
         scratch[SURPRISES, true] += surprise
         scratch[SQUARES, true] += surprise * surprise
         rates += rate
-    scratch[ODDS, given] *= (
-        rule.pull
-        * (rates + herd * n_labels)
-        * (n_labels - 1)
-        / (n_labels - rates + herd * n_labels * (n_labels - 1))
-    )
+        scratch[USUAL_ERRORS, true] = usual
+    balanced = rates / n_labels
+    for true in range(n_labels):
+        wrong = (1 - balanced) * scratch[USUAL_ERRORS, true] + herd
+        scratch[ODDS, true] *= balanced + herd if true == given else wrong
     return float((rates - 1) / (n_labels - 1))
 
 
@@ -154,20 +154,43 @@ def posterior(
 
 
 @inlined
+def lean_on_votes(scratch: Floats, pull: float) -> None:
+    """Adds `pull` to a label's log odds for each of its votes."""
+    most = 0.0
+    for label in range(scratch.shape[1]):
+        most = max(most, scratch[COUNTS, label])
+    unvoted = math.exp(-pull * most)
+    for label in range(scratch.shape[1]):
+        count = scratch[COUNTS, label]
+        scratch[ODDS, label] += _LEAST_ODDS
+        scratch[ODDS, label] *= math.exp(pull * (count - most)) if count else unvoted
+    normalise(scratch)
+
+
+@inlined
 def believed(lead: float, n_votes: int, rule: Rule, doubt: float) -> float:
     """The log odds to put on a label whose votes give it a `lead` in log odds over all the others.
     Under full doubt they grow only with the logarithm of the lead."""
     lead *= 1 + rule.herding * (n_votes - 1)  # herding chose the label; its discount is not taken twice
     if doubt == 0:
         return lead
-    cautious = math.log1p(rule.caution * lead) / rule.caution
-    return lead / (1 + doubt * (lead / cautious - 1))
+    cautious = math.log1p(lead / n_votes**_SIZE_DISCOUNT) / rule.caution
+    return lead / (1 + doubt * max(lead / cautious - 1, 0.0))
+
+
+@inlined
+def responsiveness(rest: float, n_votes: int, rule: Rule) -> float:
+    """About the slope of `believed`, for an item whose other labels have the probability `rest`."""
+    if rest < _LEAST_PROBABILITY * 1e4:
+        return min(1.0, 50 / n_votes)  # its true lead was too large to be kept
+    levelled = rule.caution * n_votes**_SIZE_DISCOUNT * max(1 / rest - 1, 1.0) ** (rule.caution * rule.doubt)
+    return float(1 / (1 + rule.doubt * max(levelled - 1, 0.0)) / (1 + rule.herding * n_votes))
 
 
 @inlined
 def leader(scratch: Floats) -> tuple[int, float]:
     """The likeliest label, and the probability of all the others."""
-    best, rest = 0, _LEAST_PROBABILITY**4
+    best, rest = 0, _LEAST_ODDS
     for label in range(1, scratch.shape[1]):
         rest += min(scratch[ODDS, label], scratch[ODDS, best])
         if scratch[ODDS, label] > scratch[ODDS, best]:

@@ -21,6 +21,7 @@ from stream_agg.methods.adaptive.model import (
     normalise,
     posterior,
     publish,
+    responsiveness,
     weigh,
 )
 
@@ -32,6 +33,7 @@ LINEAGE = np.dtype([("since", "i4"), ("earlier", "i4")], align=True)
 ROWS, VOTERS, LABELS, SUSPECTS, BUFFER_ROWS = range(5)
 
 _SMALL_ITEM = 8  # scored whole on every change; larger ones once a third of their rows are new
+_AHEAD = 32
 _SETTLED = 0.3  # the most doubt on a large item that still judges a new vote
 
 
@@ -50,6 +52,23 @@ def _nudge(scratch: Floats, probabilities: Singles, item: Code, power: float) ->
         scratch[ODDS, label] = probabilities[item, label] * scratch[ODDS, label] ** power
     normalise(scratch)
     publish(scratch, probabilities, item)
+
+
+@inlined
+def _warm_cache(
+    changes: Ints, first: int, rows: Records, known: Records, items: Records, shares: Singles, cursors: Ints
+) -> int:
+    """Reads what the next few changes will need, side by side so that the cache misses overlap.
+    The sum means nothing, but without it the reads would be optimised away."""
+    count, total = min(_AHEAD, len(changes) - first), 0
+    for n in range(count):
+        row = rows[abs(changes[first + n])]
+        cursors[n], item = row["earlier_on_item"], row["item"]
+        total += items[item]["votes"] + known[item]["gold"] + int(shares[item, 0])
+    for _ in range(4):
+        for n in range(count):
+            cursors[n] = rows[cursors[n]]["earlier_on_item"]
+    return total
 
 
 @kernel
@@ -83,6 +102,8 @@ def follow(
     """
     n_labels, found, voters, labels = len(prior), buffer[ROWS], buffer[VOTERS], buffer[LABELS]
     for done in range(len(changes)):
+        if done % _AHEAD == 0:
+            found[0] = _warm_cache(changes, done, rows, known, items, shares, found)
         row, sign, suspects = abs(changes[done]), 1 if changes[done] > 0 else -1, 0
         code, given = np.uint32(rows[row]["item"]), np.uint32(rows[row]["label"])
         item, worker, gold = items[code], workers[rows[row]["worker"]], known[code]["gold"]
@@ -107,11 +128,10 @@ def follow(
             if watch and not verdicts[row] and rest < _SETTLED and record == worker["record"]:
                 verdicts[row] = DISAGREES + (best == given)
                 buffer[SUSPECTS, 0] = rows[row]["worker"]
-                suspects += suspect(screens, record, best == given)
+                suspects += suspect(screens, record, best == given, row)
             clear(scratch)
             weigh(records, record, given, moves, 0, rule, errors, per_error, 0.0, scratch)
-            levelling = 1 + (0.02 + rule.doubt * rule.caution) * item["votes"]
-            _nudge(scratch, probabilities, code, 0.5 * sign / levelling)
+            _nudge(scratch, probabilities, code, 0.5 * sign * responsiveness(rest, item["votes"], rule))
         else:
             n_votes, row, item["length"], item["stale"] = 0, item["newest"], 0, 0
             while n_votes < item["votes"]:
@@ -144,7 +164,7 @@ def follow(
                 credit(records, record, given, moves, 0, 1.0)
                 if watch and not verdicts[row] and record == workers[rows[row]["worker"]]["record"]:
                     verdicts[row] = verdict(scratch, given, skills[vote], rule)
-                    if verdicts[row] and suspect(screens, record, verdicts[row] == AGREES):
+                    if verdicts[row] and suspect(screens, record, verdicts[row] == AGREES, row):
                         buffer[SUSPECTS, suspects] = rows[row]["worker"]
                         suspects += 1
             calibrate(scratch, n_votes, rule)

@@ -22,9 +22,9 @@ class Peers(NamedTuple):
 
 def ask_peers(votes: Votes, trusted: Flags) -> Peers:
     """Only the `trusted` votes are heard, but every vote is judged."""
-    method, heard = Adaptive(drift=False), votes.where(trusted)
-    params = method.fit(heard, None).params
-    credited, crowd = method.sweep(heard, params, None), method.crowd(params)
+    method, heard = Adaptive(), votes.where(trusted)
+    fit = method.fit(heard, None)
+    credited, crowd = method.resume(heard, fit), method.crowd(fit.params)
     peers = Peers(np.empty(len(trusted), np.int32), *np.empty((2, len(trusted))))
     scratch, totals = np.empty((SCRATCH_ROWS, len(crowd.prior))), np.empty(len(crowd.prior))
     columns = votes.starts, votes.workers, votes.labels, trusted

@@ -11,6 +11,7 @@ from stream_agg.methods.adaptive.model import (
     Singles,
     calibrate,
     credit,
+    lean_on_votes,
     posterior,
     publish,
 )
@@ -57,6 +58,8 @@ def score_items(
             weight = scratch[ODDS, true] / n_votes
             covariance += weight * (scratch[SURPRISES, true] ** 2 - scratch[SQUARES, true])
             variance += weight * (n_votes - 1) * scratch[SQUARES, true]
+        if rule.pull:
+            lean_on_votes(scratch, rule.pull)  # only now, or it would hide some of the covariance
         if calibrated:
             calibrate(scratch, n_votes, rule)
         publish(scratch, probabilities, item)

@@ -96,7 +96,7 @@ class AdaptiveTracker(Tracker):
 
     def prepare(self, window: Window) -> Callable[[Fitter], _Refit]:
         self._make_room()
-        method, drifts = replace(self._method, drift=False), self._drifts.copy()
+        method, drifts = self._method, self._drifts.copy()
         first_records, later_records = self._state.workers["first_record"].copy(), self._drift_records.copy()
         shares, records = (
             np.zeros(old.shape, old.dtype) for old in (self._state.shares, self._state.records)
@@ -109,13 +109,11 @@ class AdaptiveTracker(Tracker):
                 nothing = Params(records, method.blank(0, votes.n_labels).shared)
                 return _Refit(window, len(drifts), votes.item_codes, shares[:0], shares, nothing)
             votes = drift.split_records(votes, drifts)
-            probabilities, params = fit(method, votes, None)
-            scored = probabilities.astype(np.float32)
-            del probabilities
-            credited = method.sweep(votes, params, None)
+            fitted = fit(method, votes, None)
+            credited, scored = method.resume(votes, fitted), fitted.probabilities.astype(np.float32)
             shares[votes.item_codes], records[owners] = credited.probabilities, credited.sums.workers
             return _Refit(
-                window, len(drifts), votes.item_codes, scored, shares, Params(records, params.shared)
+                window, len(drifts), votes.item_codes, scored, shares, Params(records, fitted.params.shared)
             )
 
         return refit
