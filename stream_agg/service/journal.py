@@ -31,7 +31,6 @@ _SCHEMA = f"""
     );
     CREATE TABLE notes (name TEXT PRIMARY KEY, body BLOB NOT NULL);
     INSERT INTO notes VALUES ('identity', randomblob(16));
-    PRAGMA journal_mode = WAL;
 """
 
 
@@ -167,7 +166,9 @@ class Journal(JournalReader):
                 self._create(folder)
             super().__init__(folder)
             self._database.close()
+            self.path.chmod(0o600)  # a restored backup has neither this mode nor a write-ahead log
             self._writer, self._database = self._connect("mode=rw"), self._connect("mode=ro")
+            self._writer.execute("PRAGMA journal_mode = WAL").fetchall()
             self._head = os.open(folder / _HEAD, os.O_WRONLY | os.O_CREAT, 0o600)
             self._writer.execute("PRAGMA synchronous = FULL")
             self._writer.execute("PRAGMA fullfsync = ON")  # on macOS a plain fsync does not reach the disk

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from stream_agg.engine import Engine
 from stream_agg.events import Batch
+from stream_agg.ledger.labels import Labels
 from stream_agg.limits import MAX_KEPT_REJECTIONS, MAX_TEXT_LENGTH
 from stream_agg.service.journal import Rejected
 from stream_agg.sources import Notes, gold_note
@@ -43,9 +44,9 @@ def validate(group: Sequence[Submission], engine: Engine) -> list[Batch]:
 
 def _respell(batch: Batch, declared: Sequence[str]) -> None:
     """Labels are stored as declared, so that `Cat` and `cat` stay one label if the declaration is dropped."""
-    if declared and (others := set(batch.labels).difference(declared)):
-        spelling = {label.casefold(): label for label in declared}
-        batch.labels = [spelling[label.casefold()] if label in others else label for label in batch.labels]
+    if declared and not set(batch.labels).issubset(declared):
+        labels = Labels(declared)
+        batch.labels = [labels.names[code] for code in labels.encode(batch.labels).tolist()]
 
 
 def changed_notes(group: Sequence[Submission], stored: Notes) -> dict[str, bytes | None]:
