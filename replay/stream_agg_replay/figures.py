@@ -77,8 +77,11 @@ def percent(axis: Axis) -> None:
 def legend(figure: Figure, lines: Iterable[Line2D]) -> None:
     lines = list(lines)
     labels = [str(line.get_label()) for line in lines]
-    columns = max(1, 125 // (max(map(len, labels)) + 6))
-    figure.legend(lines, labels, loc="outside upper left", ncols=columns)
+    widths = [len(label) + 6 for label in labels]  # in characters, of which about 130 fit
+    columns = len(labels) if sum(widths) <= 130 else max(1, 130 // max(widths))
+    figure.legend(
+        lines, labels, loc="outside upper left", ncols=columns, columnspacing=1.4, handletextpad=0.4
+    )
 
 
 def rendered(figure: Figure, kind: str) -> bytes:

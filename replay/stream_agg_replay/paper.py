@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 from multiprocessing import get_context
 from time import thread_time
 from typing import Any, NamedTuple
@@ -25,6 +26,7 @@ from stream_agg.events import DEFAULT_PROJECT
 from stream_agg_replay.results import Progress
 from stream_agg_replay.scenario import MIXED, Crowd, Scenario
 from stream_agg_replay.simulator import simulate
+from stream_agg_replay.warming import warm_up
 
 METHODS = ("md", "hp", "elice", "em", "slme", "glad", "iter", "adaptive")
 TIME = "computation time"
@@ -125,7 +127,7 @@ def experiments(runs: int = 100, seed: int = 0, progress: Progress = lambda shar
 def _measure_all(
     scenarios: list[Scenario], runs: int, seed: int, progress: Progress
 ) -> dict[Scenario, Floats]:
-    _measure(_matrix(10, 10), [seed])  # compiles once, for every process
+    _load_kernels()  # compiles once, for every process
     processes, measured = min(os.cpu_count() or 1, _MOST_PROCESSES), {}
     pool = ProcessPoolExecutor(processes, get_context("spawn"), _prepare_process)
     try:
@@ -140,7 +142,12 @@ def _measure_all(
 
 def _prepare_process() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends the pool
-    _measure(_matrix(10, 10), [0])  # so that no timing includes loading a kernel
+    _load_kernels()
+
+
+def _load_kernels() -> None:
+    warm_up(Settings.of("adaptive"))
+    _measure(_matrix(10, 10), [0])
 
 
 def _measure(scenario: Scenario, seeds: Sequence[int]) -> Floats:
@@ -183,6 +190,7 @@ def _rankings(seconds: dict[str, dict[str, float]], figures: list[Curves]) -> li
     )
     rankings = []
     for category, paper, scores, ranked in categories:
-        order = [method for method in scores if method in ranked]
-        rankings.append(Ranking(category, paper, (order[0], order[1], order[-1]), scores))
+        equals = groupby((method for method in scores if method in ranked), scores.__getitem__)
+        order = [" = ".join(methods) for _, methods in equals]
+        rankings.append(Ranking(category, paper, (order[0], order[:2][-1], order[-1]), scores))
     return rankings

@@ -18,7 +18,9 @@ _ROUND_TIMES = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1, 10, 120, 1_200, 10_800, 86
 
 def frontier(replay: Replay) -> Figure:
     figure = Figure(figsize=(9.6, 4))
-    estimate, fit, processor = figure.subplots(1, 3, sharey=True, width_ratios=(1, 1.7, 1))
+    estimate, fit, processor = figure.subplots(
+        1, 3, sharey=True, width_ratios=(1, 1.7, 1), gridspec_kw={"wspace": 0.06}
+    )
     runs = [run for run in replay.runs if not run.setting.stops]
     heights = [run.live_accuracy for run in runs]
     margin = max(0.12 * (max(heights) - min(heights)), 0.01)  # noise must not look like a gulf
@@ -82,12 +84,11 @@ def cost(replay: Replay) -> Figure:
                 _note(axes, run.setting.done_at, place, above=True)
 
     drawn = set()
-    for whole in (run for run in replay.runs if not run.setting.stops):
-        plan = whole.setting
-        family = [run for run in replay.runs if _unstopped(run) == _unstopped(whole)]
-        if len(family) > 1:
-            draw(family, f"{setting(plan)}, stopping at a confidence")
-            drawn.add(plan.method)
+    if stopping := [run for run in replay.runs if run.setting.stops]:
+        shown = replay.runs[replay.cheapest.run] if replay.cheapest else stopping[0]
+        family = [run for run in replay.runs if _unstopped(run) == _unstopped(shown)]
+        draw(family, f"{setting(family[0].setting)}, stopping at a confidence")
+        drawn.add(shown.setting.method)
     if replay.fixed_budgets:
         everything = [run for run in replay.runs if run.setting.method == "md"]
         draw(replay.fixed_budgets + everything, "md, a fixed number per item", "--")

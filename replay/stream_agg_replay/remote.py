@@ -89,14 +89,15 @@ class _Producer(AsyncClient):
         return applied, refused
 
     async def _send(self, schedule: Schedule) -> None:
-        sent = 0
+        sent, writer = 0, self._writer
+        assert writer
         async for lines in schedule.lines():
-            self._writer.write(b"\n".join([*lines, b'{"op":"sync"}\n']))
+            writer.write(b"\n".join([*lines, b'{"op":"sync"}\n']))
             self._groups.put_nowait((self._sent + 1, range(sent, sent + len(lines))))
             sent, self._sent = sent + len(lines), self._sent + len(lines) + 1
             self._syncs.append(self._sent)
             if not schedule.speed:
-                await self._writer.drain()
+                await writer.drain()
 
     def _is_reply(self, line: bytes) -> bool:
         if line.startswith(b'{"error":'):

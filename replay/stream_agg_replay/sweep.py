@@ -10,19 +10,18 @@ from itertools import product
 import numpy as np
 
 from stream_agg.batch import WholeLog
-from stream_agg.engine import Engine, Project, Settings, Span
+from stream_agg.engine import Project, Settings, Span
 from stream_agg.engine.screening import Screen
 from stream_agg.engine.settings import DEFAULT_WINDOW
 from stream_agg.errors import InputError
-from stream_agg.events import Batch
 from stream_agg.ledger import Ledger
 from stream_agg.methods import DEFAULT_METHOD
-from stream_agg.service.recovery import warm_up
 from stream_agg_replay.advice import advise
 from stream_agg_replay.driver import Checkpoints, Driver
 from stream_agg_replay.results import Plan, Point, Progress, Replay, Run, Spread
 from stream_agg_replay.scoring import Key, calibration, times_to_right
 from stream_agg_replay.timeline import Source, Stream, Timeline, known_labels, streams
+from stream_agg_replay.warming import warm_up
 
 DEFAULT_POINTS = 500
 
@@ -91,7 +90,7 @@ def replay(
     plans = _plans(sweep, timeline, len(projects), has_gold=any(golden.values()))
     progress(0, "loading kernels (the first run compiles them)")
     for method in dict.fromkeys(plan.method for plan in plans):
-        _warm_up(sweep.settings(Plan(method)))
+        warm_up(sweep.settings(Plan(method)))
 
     known = _truth(truth, list(projects), screen) if truth else _final_fit(projects, first)
     scored = {p: answered[p].intersection(known.get(p, ())) - golden[p] for p in projects}
@@ -184,17 +183,6 @@ def _play(trials: list[_Trial], at: Checkpoints, speed: float | None, progress: 
             }
             share = (done + (number + 1) / len(at.times)) / len(groups)
             progress(share, "  ".join(map(" ".join, so_far.items())))
-
-
-def _warm_up(settings: Settings) -> None:
-    """So that no run is charged for compiling, or for loading what only a worker who turns bad calls on."""
-    warm_up(settings)
-    votes = [
-        (str(item), worker, "xy"[(item + (worker == "e" and item >= 150)) % 2])
-        for item in range(250)
-        for worker in "abcde"
-    ]
-    Engine(Settings.of(settings.methods)).feed(Batch("answer", "", *map(list, zip(*votes, strict=True))), 0.0)
 
 
 def _checkpoints(timeline: Timeline, points: int) -> Checkpoints:

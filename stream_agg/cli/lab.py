@@ -23,7 +23,7 @@ def demo(seed: Seed = 0) -> None:
 
     from stream_agg_replay.demo import demo
 
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that the data folder is removed
+    _clean_up_when_terminated()
     shared.announce_compiling()
     with progress_bar(plain_lines=4) as progress:
         lines = asyncio.run(demo(seed, progress))
@@ -79,9 +79,13 @@ def paper(
     from stream_agg_replay.paper import experiments
 
     check_writable(report, table=False)
+    _clean_up_when_terminated()
     shared.announce_compiling()
     with progress_bar() as progress:
         findings = experiments(5 if quick else 100, seed, progress)
+    if report:
+        with atomic(report) as temporary:
+            temporary.write_text(paper_report.report(findings), encoding="utf-8")
     if json:
         print_json(findings)
     else:
@@ -89,6 +93,8 @@ def paper(
         for table in paper_report.tables(findings):
             print(f"\n{table.title}")
             print_table(table.header, table.rows)
-    if report:
-        with atomic(report) as temporary:
-            temporary.write_text(paper_report.report(findings), encoding="utf-8")
+
+
+def _clean_up_when_terminated() -> None:
+    """By default SIGTERM would leave temporary folders and child processes behind."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

@@ -166,8 +166,8 @@ def replay(
             serve_options=options,
             progress=progress,
         )
-    print_json(result) if json else _print(result)
-    return _write(result, report, plot)
+    _write(result, report, plot)  # first, since a reader such as `head` may close the pipe
+    return print_json(result) if json else _print(result)
 
 
 def _read(
