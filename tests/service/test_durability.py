@@ -1,6 +1,5 @@
 """Restarts, crashes and failed writes."""
 
-import os
 import random
 import resource
 import runpy
@@ -114,7 +113,11 @@ def test_sigterm_takes_in_what_was_sent_and_exits_0(own):
         assert door.server.stop(signal.SIGCONT) == 0
         assert producer.recv(100) == b'{"ok":true,"seq":1000}\n'
         watching.close()
-    assert sorted(os.listdir(door.server.data)) == ["journal.head", "journal.sqlite", "snapshot.npz"]
+    assert sorted(file.name for file in door.server.data.iterdir()) == [
+        "journal.head",
+        "journal.sqlite",
+        "snapshot.npz",
+    ]
     assert own("--method", "md").client().stats()["answers"] == 1_000
 
 
@@ -193,7 +196,7 @@ def test_a_method_that_fails_or_hangs_stops_nothing(serve, tmp_path):
     server.stop(signal.SIGKILL)
     server = serve("--method", tmp_path / "moody.py")
     with server.client() as client:
-        with pytest.raises(ServerError, match="refit of moody failed.*not today"):
+        with pytest.raises(ServerError, match=r"refit of moody failed.*not today"):
             client.refit()
         assert client.get("t").label == "x"
         assert client.stats()["methods"]["moody"]["error"] == "not today"
