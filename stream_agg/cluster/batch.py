@@ -18,7 +18,7 @@ from stream_agg.cluster import shards
 from stream_agg.cluster.link import Future, Link, scheduler_address, shard_answers
 from stream_agg.cluster.output import Output
 from stream_agg.cluster.parts import Part, Survey, find_parts, place, read_part, survey, with_project
-from stream_agg.cluster.rounds import fit_in_rounds, runs_on_shards
+from stream_agg.cluster.rounds import fit_in_rounds, make_sendable, runs_on_shards
 from stream_agg.cluster.shuffle import Plan, Source, shuffled
 from stream_agg.engine import Settings
 from stream_agg.errors import InputError
@@ -49,10 +49,11 @@ def aggregate(
     address, method, parts = scheduler_address(scheduler), settings.methods[0], find_parts(files)
     if not runs_on_shards(method):
         raise InputError(
-            f"{method.name} cannot run on a cluster: that takes a RoundMethod with no `fit` or `rounds` of its own"
+            f"{method.name} cannot run on a cluster: it takes a RoundMethod with no fit or rounds of its own"
         )
     if options.worker_per_file and len({worker_of(part.path) for part in parts}) < len(parts):
         raise InputError("--worker-per-file names each worker after their file, so the names must differ")
+    make_sendable(method)
     output = Output(out, [*files, *(part.path for part in parts)])
     known = read_labels(gold, options) if gold else None
     with Link(address, _PATIENCE) as link:
@@ -106,7 +107,7 @@ def _shuffle(
         sources.append(partial(with_project, gold.frame, only))
     if gold or "id" in columns:  # ids count only beside an op
         columns.add("op")
-    return shuffled(link, plan, sources, columns) if plan.count else []
+    return shuffled(link, plan, sources, columns) if plan.n_shards else []
 
 
 def _label(

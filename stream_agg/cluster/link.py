@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import wait
 from contextlib import suppress
 from functools import partial
+from itertools import count
 from typing import Any, Self
 from urllib.parse import urlsplit
 
@@ -51,6 +52,8 @@ class Link:
         self.address = address
         self._patience = patience
         self._stopped = stopped or threading.Event()
+        # Later steps go first, so that data is used up before more is made. All yield to others' work.
+        self._priority = count(-(2**62))
         try:
             self.client: Any = distributed.Client(address, timeout=patience, set_as_default=False)  # type: ignore[no-untyped-call]
         except (OSError, TypeError) as error:  # the latter for tls:// without certificates
@@ -64,9 +67,12 @@ class Link:
             self.client.close(timeout=1)
 
     def workers(self) -> int:
+        """Those that take tasks. One that is short of memory pauses, perhaps for good."""
         with suppress(OSError):
             if self.client.status == "running":
-                return len(self.client.nthreads(callback_timeout=self._patience))
+                ask = self.client.scheduler.identity
+                workers = self.client.sync(ask, n_workers=-1, callback_timeout=self._patience)["workers"]
+                return sum(worker["status"] == "running" for worker in workers.values())
         raise self._lost()
 
     def task(self, function: Callable[..., Any], *inputs: Future, **values: Any) -> Future:
@@ -74,7 +80,14 @@ class Link:
         return self.client.submit(partial(function, **values), *inputs, pure=False)
 
     def tasks(self, function: Callable[..., Any], *columns: Sequence[Any], **values: Any) -> list[Future]:
-        return list(self.client.map(partial(function, **values), *columns, pure=False))
+        return list(
+            self.client.map(partial(function, **values), *columns, pure=False, priority=next(self._priority))
+        )
+
+    def partitions(self, frame: Any) -> list[Future]:
+        """Starts computing a Dask frame."""
+        futures = self.client.futures_of(self.client.persist(frame, priority=next(self._priority)))
+        return sorted(futures, key=lambda future: future.key[1])
 
     def constant(self, value: Any) -> Future:
         """Sent once however many tasks use it, and sent again by the scheduler if it is lost."""
@@ -117,7 +130,9 @@ class Link:
             if self.workers():
                 staffed = time.monotonic()
             elif time.monotonic() - staffed > self._patience:
-                raise UnreachableError(f"the cluster at {self.address} has no workers")
+                raise UnreachableError(
+                    f"the cluster at {self.address} has no workers, or all are out of memory"
+                )
 
     def _lost(self) -> UnreachableError:
         return UnreachableError(f"the Dask scheduler at {self.address} stopped answering")

@@ -8,7 +8,7 @@ import threading
 import numpy as np
 
 from stream_agg.cluster.link import Link, scheduler_address, shard_answers
-from stream_agg.cluster.rounds import fit_in_rounds, runs_on_shards
+from stream_agg.cluster.rounds import fit_in_rounds, make_sendable, runs_on_shards
 from stream_agg.engine.refits import fit_here
 from stream_agg.errors import UnreachableError
 from stream_agg.ledger import Votes
@@ -22,7 +22,7 @@ _CHECK_SECONDS = 0.5
 
 
 class ClusterFitter(Source):
-    """`fit` is a `Fitter`. As a source it feeds nothing: the server starts it, stops it and shows its state."""
+    """`fit` is a `Fitter`. It is a source only so that the server starts, stops and reports on it."""
 
     def __init__(self, address: str) -> None:
         self._address, self._shard_answers = scheduler_address(address), shard_answers()
@@ -44,6 +44,7 @@ class ClusterFitter(Source):
         self._checked.wait(_PATIENCE)
         if not (link := self._link):
             raise UnreachableError(self.report.get("error", f"{self.name} is not connected"))
+        make_sendable(method)
         parts = min(math.ceil(len(votes.rows) / self._shard_answers), self.report["workers"])
         if parts < 2 or not runs_on_shards(method):
             whole = link.task(fit_here, method=method, votes=votes, start=start)

@@ -23,7 +23,7 @@ class Fitted(NamedTuple):
     params: Params
 
 
-@sizeof.register(Votes)  # type: ignore[untyped-decorator]
+@sizeof.register(Votes)  # type: ignore[untyped-decorator, no-untyped-call]
 def _size_of_votes(votes: Votes) -> int:
     """Dask moves and spills data by its size."""
     return sum(sizeof(getattr(votes, field.name)) for field in fields(votes))
@@ -35,6 +35,12 @@ def runs_on_shards(method: Method) -> bool:
     if not issubclass(kind, RoundMethod) or kind.rounds is not RoundMethod.rounds:
         return False
     return kind.fit is RoundMethod.fit or kind is Adaptive
+
+
+def make_sendable(method: Method) -> None:
+    """A class from a user's file travels by value, but the cache that msgspec left on it cannot."""
+    if "__msgspec_cache__" in vars(type(method)):
+        delattr(type(method), "__msgspec_cache__")
 
 
 def fit_in_rounds(link: Link, method: Any, shards: list[Future], start: Params | None) -> Fitted:

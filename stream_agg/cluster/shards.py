@@ -18,7 +18,7 @@ from stream_agg.ledger.rows import Records
 from stream_agg.results import Decided
 from stream_agg.tables import label_table
 
-sizeof.register((pl.Series, pl.DataFrame), lambda data: data.estimated_size())
+sizeof.register((pl.Series, pl.DataFrame), lambda data: data.estimated_size())  # type: ignore[no-untyped-call]
 
 
 class Roster(NamedTuple):

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import dask.dataframe as dd
-import distributed
 import polars as pl
 
 from stream_agg.cluster.link import Future, Link
@@ -25,7 +24,7 @@ class Plan(NamedTuple):
     """A large project has shards of its own, split by item. Small projects share one, and stay whole."""
 
     shards: dict[str, range]
-    count: int
+    n_shards: int
 
     @classmethod
     def of(cls, sizes: Mapping[str, int], shard_answers: int) -> "Plan":
@@ -40,10 +39,10 @@ class Plan(NamedTuple):
 
 def shuffled(link: Link, plan: Plan, sources: Sequence[Source], columns: set[str]) -> list[Future]:
     """One pandas frame per shard, for `in_order`."""
-    own_ids = "id" in columns and len(sources) > 1 and _ids_clash(link, sources, plan.count)
+    own_ids = "id" in columns and len(sources) > 1 and _ids_clash(link, sources, plan.n_shards)
     frame = _frame(partial(_addressed, plan=plan, own_ids=own_ids), sources, {*columns, "order", "shard"})
-    frame = frame.set_index("shard", divisions=list(range(plan.count + 1)), shuffle_method="p2p")
-    return _partitions(link, frame)
+    frame = frame.set_index("shard", divisions=list(range(plan.n_shards + 1)), shuffle_method="p2p")
+    return link.partitions(frame)
 
 
 def in_order(shard: Any) -> pl.DataFrame:
@@ -67,7 +66,7 @@ def _addressed(events: pl.DataFrame, position: int, plan: Plan, own_ids: bool) -
 def _ids_clash(link: Link, sources: Sequence[Source], partitions: int) -> bool:
     """If files use the same ids for different answers, each file's ids count within that file alone."""
     frame = _frame(lambda events, _: events.drop_nulls("id"), sources, {"project", "id", "item", "worker"})
-    by_id = _partitions(link, frame.shuffle("id", npartitions=partitions, shuffle_method="p2p"))
+    by_id = link.partitions(frame.shuffle("id", npartitions=partitions, shuffle_method="p2p"))
     return any(link.result(link.tasks(lambda named: ids_clash(pl.from_pandas(named)), by_id)))
 
 
@@ -81,8 +80,4 @@ def _frame(
         return prepare(events, position).select(*schema).to_pandas()
 
     meta = pl.DataFrame(schema=schema).to_pandas()
-    return dd.from_map(partition, sources, range(len(sources)), meta=meta, enforce_metadata=False)
-
-
-def _partitions(link: Link, frame: Any) -> list[Future]:
-    return sorted(distributed.futures_of(link.client.persist(frame)), key=lambda future: future.key[1])
+    return dd.from_map(partition, sources, range(len(sources)), meta=meta, enforce_metadata=False)  # type: ignore[no-untyped-call]
