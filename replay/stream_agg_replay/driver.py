@@ -1,9 +1,9 @@
 """Drives the engine through one project's events on stream time, where a refit takes as long as it costs."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from time import perf_counter, process_time
+from time import perf_counter, process_time, thread_time
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -116,7 +116,7 @@ class Driver:
 
     def _launch(self, job: RefitJob, now: float) -> None:
         self._occupy(now)
-        with self._working():
+        with self._working(perf_counter):  # it may use several threads
             result = job.run()
         cost, self._busy = self._busy if self._refit_cost is None else self._refit_cost, 0
         self._flight = _InFlight(job, result, self._free_at + cost, self._position)
@@ -203,10 +203,11 @@ class Driver:
         self._free_at, self._busy = max(self._free_at, float(now)) + self._busy, 0
 
     @contextmanager
-    def _working(self, counted: bool = True) -> Iterator[None]:
-        processor, started = process_time(), perf_counter()
+    def _working(self, clock: Callable[[], float] = thread_time, counted: bool = True) -> Iterator[None]:
+        """The thread's own clock stands still while other programs have the processor."""
+        processor, started = process_time(), clock()
         yield
-        self._busy += (perf_counter() - started) * (self._refit_cost is None)
+        self._busy += (clock() - started) * (self._refit_cost is None)
         self.processor_seconds += (process_time() - processor) * counted
 
 

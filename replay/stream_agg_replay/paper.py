@@ -26,7 +26,6 @@ from stream_agg.events import DEFAULT_PROJECT
 from stream_agg_replay.results import Progress
 from stream_agg_replay.scenario import MIXED, Crowd, Scenario
 from stream_agg_replay.simulator import simulate
-from stream_agg_replay.warming import warm_up
 
 METHODS = ("md", "hp", "elice", "em", "slme", "glad", "iter", "adaptive")
 TIME = "computation time"
@@ -142,11 +141,10 @@ def _measure_all(
 
 def _prepare_process() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends the pool
-    _load_kernels()
+    _load_kernels()  # before any timing
 
 
 def _load_kernels() -> None:
-    warm_up(Settings.of("adaptive"))
     _measure(_matrix(10, 10), [0])
 
 
