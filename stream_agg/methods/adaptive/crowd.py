@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_agg.arrays import Floats, padded
+from stream_agg.arrays import Floats
 
 # The rows of the shared sums. From CONFUSION on there is one per given label, over the true labels.
 FIGURES, CLASSES, CONFUSION = range(3)
@@ -14,8 +14,9 @@ DOUBTS = np.array([0.0, 0.1, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0])
 
 _FULL_CORRELATION = 0.055  # from here on a crowd is treated with full caution
 _ASSUMED_VARIANCE = 20.0  # about fifty items: fewer say little about correlation
-_ASSUMED_ANSWERS = 10.0  # behind the accuracy of a crowd that has not answered yet
+_ASSUMED_ANSWERS = 30.0  # behind the accuracy of a crowd that has not answered yet
 _ASSUMED_ERRORS = 0.5  # in each cell of the crowd's confusion
+_ASSUMED_ITEMS = 3.0  # of each class
 _RAREST_CLASS = 0.02  # of an even share, so that a late label can still win
 _CHOICE_CREDIT = 1 / 6  # agreement means more where there are more labels to choose from
 _DOUBT_SPREAD = 0.35  # how far gold is expected to move the doubt
@@ -52,9 +53,9 @@ def blank_sums(n_labels: int) -> Floats:
     return np.zeros((CONFUSION + n_labels, max(n_labels, GOLD_FIT + len(DOUBTS))))
 
 
-def crowd_of(sums: Floats, n_labels: int, tuning: Tuning, *, learning: bool = False) -> Crowd:
+def crowd_of(sums: Floats, tuning: Tuning, *, learning: bool = False) -> Crowd:
     """Rounds that are `learning` about workers lean on the plain votes; answers allow for herding."""
-    sums = padded(sums, blank_sums(n_labels).shape)
+    n_labels = len(sums) - CONFUSION
     figures, classes, confusion = sums[FIGURES], sums[CLASSES, :n_labels], sums[CONFUSION:, :n_labels]
     correlation = max(0.0, float(figures[COVARIANCE] / (figures[VARIANCE] + _ASSUMED_VARIANCE)))
     dependence = min(1.0, correlation / _FULL_CORRELATION)
@@ -73,7 +74,7 @@ def crowd_of(sums: Floats, n_labels: int, tuning: Tuning, *, learning: bool = Fa
         doubt=_doubt(dependence, figures[GOLD_FIT : GOLD_FIT + len(DOUBTS)]),
         caution=tuning.caution / (n_labels - 1) ** _CHOICE_CREDIT,
     )
-    prior = (classes + 1 + _RAREST_CLASS * classes.mean()) ** (1 - hedge / 2)
+    prior = (classes + _ASSUMED_ITEMS + _RAREST_CLASS * classes.mean()) ** (1 - hedge / 2)
     return Crowd(rule, prior / prior.sum(), errors * per_error, per_error)
 
 

@@ -96,6 +96,8 @@ def confirm(worker: int, rows: Ints, verdicts: Verdicts) -> list[Drift]:
                 before, after = float(stretch[:cut].mean()), float(stretch[cut:].mean())
                 start += cut
                 drifts.append(Drift(worker, int(rows[start]), before, after))
+            elif detector.estimation > agreed[start:seen].mean():  # a rise: later falls are measured from it
+                start = max(start, seen - int(detector.width))
     return drifts
 
 

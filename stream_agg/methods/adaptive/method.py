@@ -60,9 +60,9 @@ class Adaptive(RoundMethod):
         n_labels = max(n_labels, 2)  # a label that nobody has given yet may still be the true one
         return Params(np.zeros((n_workers, 3, n_labels), np.float32), blank_sums(n_labels))
 
-    def crowd(self, params: Params, *, learning: bool = False) -> Crowd:
+    def crowd(self, shared: Floats, *, learning: bool = False) -> Crowd:
         tuning = Tuning(self.shrinkage, self.pull, self.herding, self.caution)
-        return crowd_of(params.shared, params.workers.shape[2], tuning, learning=learning)
+        return crowd_of(shared, tuning, learning=learning)
 
     def without_context(self, shared: Floats) -> Floats:
         """The crowd's sums with even classes and no dependence, to show what one vote is worth."""
@@ -71,6 +71,10 @@ class Adaptive(RoundMethod):
         return plain
 
     def fit(self, votes: Votes, start: Params | None) -> Fit:
+        if votes.n_workers * votes.n_labels > len(
+            votes.rows
+        ):  # a thread's copy of the records outweighs its work
+            return self._fit_shards([votes], None, map)
         return super().fit(votes, None)
 
     def fit_log(self, votes: Votes, times: Floats) -> Fit:
@@ -82,13 +86,13 @@ class Adaptive(RoundMethod):
         places = np.empty(len(times), np.int32)
         places[np.argsort(times, kind="stable")] = np.arange(1, len(times) + 1)
         votes = replace(votes, rows=places[votes.rows])
-        drifts = drift.find_all(votes, fit.params.workers, self.crowd(fit.params).rule)
+        drifts = drift.find_all(votes, fit.params.workers, self.crowd(fit.params.shared).rule)
         return self.fit(drift.split_records(votes, drifts), None) if drifts else fit
 
     def sweep(self, votes: Votes, params: Params | None, last: Sweep | None) -> Sweep:
         if params is None:
             return self._credit(votes, _sharpened(weighted_votes(votes), 2))
-        crowd = self.crowd(params, learning=True)
+        crowd = self.crowd(params.shared, learning=True)
         shares, surprises = _score(votes, params, crowd, last.probabilities if last else None)
         sweep = self._credit(votes, shares)
         figures = sweep.sums.shared[FIGURES]
@@ -97,9 +101,9 @@ class Adaptive(RoundMethod):
             figures[GOLD_FIT : GOLD_FIT + len(DOUBTS)] = self._gold_fit(votes, params, last.probabilities)
         return sweep
 
-    def resume(self, votes: Votes, fit: Fit) -> Sweep:
-        """Shares and records that match each other, to go on from a fit. The power undoes most of its doubt."""
-        return self._credit(votes, _sharpened(fit.probabilities, 1 + self.crowd(fit.params).rule.doubt))
+    def resume(self, votes: Votes, probabilities: Floats, shared: Floats) -> Sweep:
+        """Shares and records that match each other, to go on from a fit. The power undoes its doubt."""
+        return self._credit(votes, _sharpened(probabilities, 1 + self.crowd(shared).rule.doubt))
 
     def step(self, votes: Votes, params: Params | None, last: Sweep | None) -> tuple[Sweep, Total]:
         sweep, total = super().step(votes, params, last)
@@ -127,18 +131,15 @@ class Adaptive(RoundMethod):
         return Sweep(sums, shares)
 
     def _answer(self, votes: Votes, params: Params, credited: Singles | None) -> Floats:
-        scored = _score(votes, params, self.crowd(params), credited, calibrated=True)[0]
-        probabilities, tested = (
-            scored[:, : votes.n_labels].astype(np.float64),
-            np.flatnonzero(votes.gold >= 0),
-        )
+        scored = _score(votes, params, self.crowd(params.shared), credited, calibrated=True)[0]
+        probabilities, tested = scored[:, : votes.n_labels], np.flatnonzero(votes.gold >= 0)
         probabilities[tested] = 0
         probabilities[tested, votes.gold[tested]] = 1
         return probabilities
 
     def _gold_fit(self, votes: Votes, params: Params, credited: Singles) -> Floats:
         """How well each level of doubt would have foreseen which gold items the votes get right."""
-        tested, crowd = votes.gold >= 0, self.crowd(params)
+        tested, crowd = votes.gold >= 0, self.crowd(params.shared)
         votes = votes.where(np.repeat(tested, np.diff(votes.starts)))
         votes = replace(votes, starts=votes.starts[np.append(tested, True)], gold=votes.gold[tested])
         fit = np.empty(len(DOUBTS))

@@ -20,13 +20,14 @@ Code = int | np.uint32  # an unsigned index skips the test for wraparound
 # A record's rows: the label was true and given, true and not given, given and not true.
 HITS, MISSES, FALSE_PICKS = range(3)
 # The rows of scratch space, each one value per label.
-ODDS, LOG_ODDS, COUNTS, SUPPORT, SURPRISES, SQUARES, USUAL_ERRORS, SCRATCH_ROWS = range(8)
+ODDS, LOG_ODDS, COUNTS, SUPPORT, SURPRISES, SQUARES, USUAL_ERRORS, ERROR_SCALE, SCRATCH_ROWS = range(9)
 
 _ACCURACY_SHRINKAGE, _ERROR_SHRINKAGE = 3.0, 5.0  # as multiples of `Rule.shrinkage`
-_VOTES_PER_PRODUCT = 16  # more could overflow
+_LEAST_LIKELIHOOD, _VOTES_PER_PRODUCT = 1e-8, 16  # together they keep a product from underflowing
 _HERD_LIMIT = 0.1  # keeps the size of a large majority from ceasing to count
 _SIZE_DISCOUNT = 0.4  # the same lead from more votes is a more contested item
 _LEAST_DOUBT = 1e-7
+_VOTES_IN_A_LEAD = 25  # a lead of more is cut short by the least probability, and must not be overturned
 _ROUNDING = 1e-5  # a smaller lead is a tie
 _LEAST_PROBABILITY, _LEAST_ODDS = 1e-30, 1e-120
 
@@ -57,7 +58,7 @@ def weigh(
 ) -> float:
     """Multiplies the ODDS by one vote's likelihood under two models: the worker's own confusion, and
     their mean hit rate with the crowd's errors. Returns their skill: 0 at chance, 1 if never wrong."""
-    n_labels = shares.shape[1]
+    n_labels, herd = shares.shape[1], herd + _LEAST_LIKELIHOOD
     hits = misses = mass = 0.0
     for true in range(n_labels):
         hits += records[record, HITS, true]
@@ -77,7 +78,8 @@ def weigh(
         hit = max(records[record, HITS, true] - (share if right else 0.0), 0.0) + assumed_hits
         miss = max(records[record, MISSES, true] - (0.0 if right else share), 0.0) + assumed_misses
         rate = hit / (hit + miss)
-        usual = max(errors[given, true] - share * scratch[COUNTS, given] * per_error[true], 0.0)
+        own_errors = share * scratch[COUNTS, given] * per_error[true]
+        usual = max(errors[given, true] - own_errors, 0.0) * scratch[ERROR_SCALE, true]
         possible = max(misses - records[record, FALSE_PICKS, true], picks)
         error = (picks + assumed_errors * usual) / (possible + assumed_errors)
         scratch[ODDS, true] *= (rate if right else (1 - rate) * error) + herd
@@ -96,7 +98,7 @@ def weigh(
 @inlined
 def clear(scratch: Floats) -> None:
     for label in range(scratch.shape[1]):
-        scratch[ODDS, label] = 1.0
+        scratch[ODDS, label] = scratch[ERROR_SCALE, label] = 1.0
         scratch[LOG_ODDS, label] = scratch[COUNTS, label] = scratch[SUPPORT, label] = 0.0
         scratch[SURPRISES, label] = scratch[SQUARES, label] = 0.0
 
@@ -131,6 +133,9 @@ def posterior(
     clear(scratch)
     for vote in range(first, stop):
         scratch[COUNTS, np.uint32(labels[vote])] += 1
+    for true in range(n_labels):  # what is left of the crowd's errors without this item's must sum to 1
+        own_errors = shares[item, true] * (n_votes - scratch[COUNTS, true]) * per_error[true]
+        scratch[ERROR_SCALE, true] = 1 / max(1 - own_errors, _LEAST_LIKELIHOOD)
     herding = rule.herding / (1 + _HERD_LIMIT * rule.herding * n_votes)
     for vote in range(first, stop):
         record, given = np.uint32(voters[vote]), np.uint32(labels[vote])
@@ -181,10 +186,9 @@ def believed(lead: float, n_votes: int, rule: Rule, doubt: float) -> float:
 @inlined
 def responsiveness(rest: float, n_votes: int, rule: Rule) -> float:
     """About the slope of `believed`, for an item whose other labels have the probability `rest`."""
-    if rest < _LEAST_PROBABILITY * 1e4:
-        return min(1.0, 50 / n_votes)  # its true lead was too large to be kept
     levelled = rule.caution * n_votes**_SIZE_DISCOUNT * max(1 / rest - 1, 1.0) ** (rule.caution * rule.doubt)
-    return float(1 / (1 + rule.doubt * max(levelled - 1, 0.0)) / (1 + rule.herding * n_votes))
+    damping = max(1 + rule.herding * n_votes, n_votes / _VOTES_IN_A_LEAD)
+    return float(1 / (1 + rule.doubt * max(levelled - 1, 0.0)) / damping)
 
 
 @inlined

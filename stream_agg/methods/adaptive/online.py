@@ -186,13 +186,3 @@ def credit_rows(some: Ints, rows: Records, owners: Ints, shares: Singles, record
 def find_records(some: Ints, rows: Records, workers: Records, lineage: Records, owners: Ints) -> None:
     for n in range(len(some)):
         owners[n] = _record_of(workers, lineage, rows[some[n]]["worker"], some[n])
-
-
-@kernel
-def latest_rows(rows: Records, row: int, since: int, found: Ints) -> int:
-    """Walks back through a worker's rows as far as `since`, or until `found` is full."""
-    count = 0
-    while row >= max(since, 1) and count < len(found):
-        found[count], row = row, rows[row]["earlier_by_worker"]
-        count += 1
-    return count

@@ -23,24 +23,14 @@ class Peers(NamedTuple):
 def ask_peers(votes: Votes, trusted: Flags) -> Peers:
     """Only the `trusted` votes are heard, but every vote is judged."""
     method, heard = Adaptive(), votes.where(trusted)
-    fit = method.fit(heard, None)
-    credited, crowd = method.resume(heard, fit), method.crowd(fit.params)
-    peers = Peers(np.empty(len(trusted), np.int32), *np.empty((2, len(trusted))))
+    probabilities, (_, shared) = method.fit(heard, None)
+    credited, crowd = method.resume(heard, probabilities, shared), method.crowd(shared)
+    leaders, (given, sureness) = np.empty(len(trusted), np.int32), np.empty((2, len(trusted)))
     scratch, totals = np.empty((SCRATCH_ROWS, len(crowd.prior))), np.empty(len(crowd.prior))
     columns = votes.starts, votes.workers, votes.labels, trusted
-    state = credited.sums.workers, credited.probabilities
-    _ask(
-        *columns,
-        *state,
-        crowd.rule,
-        np.log(crowd.prior),
-        crowd.errors,
-        crowd.per_error,
-        scratch,
-        totals,
-        *peers,
-    )
-    return peers
+    model = credited.sums.workers, credited.probabilities, crowd.rule, np.log(crowd.prior)
+    _ask(*columns, *model, crowd.errors, crowd.per_error, scratch, totals, leaders, given, sureness)
+    return Peers(leaders, given, sureness)
 
 
 @kernel

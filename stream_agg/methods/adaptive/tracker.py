@@ -10,6 +10,7 @@ from stream_agg.arrays import Flags, Floats, Ints, padded
 from stream_agg.ledger import Ledger, Votes, Window
 from stream_agg.ledger.rows import Records, Tables
 from stream_agg.methods.adaptive import drift, online
+from stream_agg.methods.adaptive.crowd import blank_sums
 from stream_agg.methods.adaptive.model import SCRATCH_ROWS, Singles
 from stream_agg.methods.contract import Drift, Fitter, Params, Tracker, weights_alone
 
@@ -109,12 +110,12 @@ class AdaptiveTracker(Tracker):
                 nothing = Params(records, method.blank(0, votes.n_labels).shared)
                 return _Refit(window, len(drifts), votes.item_codes, shares[:0], shares, nothing)
             votes = drift.split_records(votes, drifts)
-            fitted = fit(method, votes, None)
-            credited, scored = method.resume(votes, fitted), fitted.probabilities.astype(np.float32)
+            scored, params = fit(method, votes, None)
+            shared = params.shared
+            del params  # with many labels the records are large
+            credited = method.resume(votes, scored, shared)
             shares[votes.item_codes], records[owners] = credited.probabilities, credited.sums.workers
-            return _Refit(
-                window, len(drifts), votes.item_codes, scored, shares, Params(records, fitted.params.shared)
-            )
+            return _Refit(window, len(drifts), votes.item_codes, scored, shares, Params(records, shared))
 
         return refit
 
@@ -185,8 +186,15 @@ class AdaptiveTracker(Tracker):
         return rows
 
     def _latest_rows(self, worker: int, since: int, most: int) -> Ints:
-        found, newest = np.empty(most, np.int32), int(self._state.workers["newest"][worker])
-        return found[: online.latest_rows(self._ledger.tables.rows, newest, since, found)][::-1]
+        earlier, row = (
+            self._ledger.tables.rows["earlier_by_worker"],
+            self._state.workers["newest"].item(worker),
+        )
+        found: list[int] = []
+        while row >= max(since, 1) and len(found) < most:
+            found.append(row)
+            row = earlier.item(row)
+        return np.array(found[::-1], np.int32)
 
     def _records_of(self, rows: Ints) -> Ints:
         owners = np.empty_like(rows)
@@ -216,7 +224,8 @@ class AdaptiveTracker(Tracker):
         by_row, by_item, by_record = [(rows,)] * 2, [(items,), *[(items, width)] * 2], [(records,)] * 2
         shapes = (*by_row, *by_item, tables.workers.shape, *by_record, (records, 3, width))
         self._state = state = _State(*map(padded, self._state, shapes))
-        crowd = self._method.crowd(Params(state.records, self._shared))
+        self._shared = padded(self._shared, blank_sums(width).shape)
+        crowd = self._method.crowd(self._shared)
         crowd.per_error[:] = (
             0  # the crowd's errors date from the last fit, so an item's own are not taken out
         )
