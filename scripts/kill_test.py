@@ -19,7 +19,7 @@ from stream_agg.errors import UnreachableError
 from stream_agg.events import Event
 
 LABELS = ("cat", "dog", "fox")
-LONGEST_LIFE = 0.4  # seconds under load
+MEAN_LIFE = 0.6  # seconds under load; the longer lives reach a snapshot
 
 
 def answers(start: int, stop: int) -> list[Event]:
@@ -62,7 +62,7 @@ def run(kills: int, seed: int, folder: Path) -> int:
             start_up = time.monotonic() - began
             held = client.stats()["answers"]
             assert acknowledged <= held <= sent, f"{held} held, {acknowledged} acknowledged, {sent} sent"
-            threading.Timer(timing.uniform(0, LONGEST_LIFE), server.kill).start()
+            threading.Timer(timing.expovariate(1 / MEAN_LIFE), server.kill).start()
             with suppress(UnreachableError):
                 while True:
                     sent = max(sent, acknowledged + round(10 ** sizes.uniform(0, 4)))

@@ -24,6 +24,7 @@ from stream_agg.service.journal import Entry, Journal, Rejected
 from stream_agg.service.publisher import Publisher
 from stream_agg.service.recovery import Keeper, warm_up
 from stream_agg.service.refitter import Refitter
+from stream_agg.service.reporter import Reporter
 from stream_agg.service.submissions import Submission, changed_notes, rejected_rows, validate
 from stream_agg.sources import Notes, Source
 
@@ -69,6 +70,7 @@ class Service:
         self._closing = False
         self.publisher = Publisher(self.announcer, self.journal, self._work.set)
         self.refitter = Refitter(self.engine, fit, self.publisher.moved)
+        self.reporter = Reporter()
         for recovered in self.engine.projects.values():
             self.publisher.moved(recovered)
 

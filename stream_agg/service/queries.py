@@ -5,13 +5,13 @@ import logging
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
+from heapq import nsmallest
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from stream_agg.engine import Project
-from stream_agg.engine.workers import worker_reports
 from stream_agg.errors import InputError, StorageError
 from stream_agg.events import text
 from stream_agg.results import Notice
@@ -175,18 +175,20 @@ async def refit(service: Service, request: Line) -> Any:
 
 async def workers(service: Service, request: Line) -> Any:
     """All by name, or with `count` that many, those surest to be poor first."""
-    count, report = _count(request, 0), worker_reports(_project(service, request).ledger)
-    reports = await asyncio.to_thread(report)
+    count, reports = _count(request, 0), await service.reporter.reports(_project(service, request))
     if not count:
         return {"workers": reports}
-    reports.sort(key=lambda w: (2 if w.accuracy_high is None else w.accuracy_high, -w.answers))
-    return {"workers": reports[:count], "types": Counter(w.type for w in reports)}
+    weakest = nsmallest(
+        count, reports, lambda w: (2 if w.accuracy_high is None else w.accuracy_high, -w.answers)
+    )
+    return {"workers": weakest, "types": Counter(w.type for w in reports)}
 
 
 async def worker(service: Service, request: Line) -> Any:
     name = text(request.worker, "worker")
-    for report in await asyncio.to_thread(worker_reports(_project(service, request).ledger, name)):
-        return report
+    for report in await service.reporter.reports(_project(service, request)):
+        if report.worker == name:
+            return report
     raise InputError(f"worker {name!r} has not answered in this project")
 
 

@@ -74,6 +74,21 @@ def test_a_drift_is_announced_once(own):
         again.server.stop()
 
 
+def test_a_crash_goes_on_from_a_snapshot_taken_under_way(own):
+    first = own("--method", "md")
+    first.talk(
+        b"\n".join(b'{"item":%d,"worker":%d,"label":"x"}' % divmod(n, 10_000) for n in range(1_000_000))
+    )
+    eventually((first.server.data / "snapshot.npz").exists)
+    first.talk(*answers("late a y"))
+    before = notices(first)
+    first.server.stop(signal.SIGKILL)
+    second = own("--method", "md")
+    assert "rebuilding" not in "".join(second.server.log)
+    assert second.client().stats()["answers"] == 1_000_001
+    assert (notices(second), len(before)) == (before, 101)
+
+
 def test_changed_settings_apply_to_the_past(serve):
     server = serve("--method", "md", "--labels", "cat,dog")
     server.talk(*answers("t a dog; t a cat; t b Cat"))

@@ -77,6 +77,12 @@ def test_requests(talk, project):
     assert project in found["projects"]
 
 
+def test_worker_reports_are_never_stale(talk):
+    ask = {"op": "worker", "worker": "a"}
+    replies = talk(*answers("t a x"), ask, *answers("u a x"), ask, {"op": "ban", "worker": "a"}, ask)
+    assert [(reply["answers"], reply["banned"]) for reply in replies] == [(1, False), (2, False), (2, True)]
+
+
 def test_export(talk):
     *labels, end = talk(*answers("u a y; t a x"), {"op": "export", "method": "md"})
     assert [(row["item"], row["label"]) for row in labels] == [("t", "x"), ("u", "y")]
