@@ -23,6 +23,7 @@ from stream_agg.cluster.shuffle import Plan, Source, shuffled
 from stream_agg.engine import Settings
 from stream_agg.errors import InputError
 from stream_agg.events import DEFAULT_PROJECT
+from stream_agg.methods.adaptive import Adaptive
 from stream_agg_adapters.files import Log, ReadOptions, read_labels
 from stream_agg_adapters.files.log import FILE, log_of
 from stream_agg_adapters.files.long import worker_of
@@ -30,7 +31,7 @@ from stream_agg_adapters.files.table import listed
 
 log = logging.getLogger(__name__)
 
-_PATIENCE = 30.0
+_PATIENCE, _CONNECT_SECONDS = 60.0, 10.0
 
 
 class Outcome(NamedTuple):
@@ -56,7 +57,7 @@ def aggregate(
     make_sendable(method)
     output = Output(out, [*files, *(part.path for part in parts)])
     known = read_labels(gold, options) if gold else None
-    with Link(address, _PATIENCE) as link:
+    with Link(address, _PATIENCE, _CONNECT_SECONDS) as link:
         surveys = _surveys(link, parts, options)
         sizes = Counter[str]()
         for found in surveys:
@@ -151,8 +152,11 @@ class _Project:
                 f"{method.name} needs answers to gold items, and there are none{where}: give --gold"
             )
         log.info("fitting %s%s on %s shards", method.name, where, len(counts))
-        if getattr(method, "drift", False):
-            log.warning("on shards, %s runs as with drift=false: each worker has one record", method.name)
+        if isinstance(method, Adaptive) and method.drift and not any(found["untimed"] for found in counts):
+            log.warning(
+                "on shards, %s runs as with drift=false: it will not notice workers who get worse",
+                method.name,
+            )
         votes, self._votes = [self._votes[n] for n in voted], []
         fitted = fit_in_rounds(link, method, votes, None).probabilities if voted else []
         by_shard = dict(zip(voted, fitted, strict=True))

@@ -48,14 +48,16 @@ class Link:
     """`patience` is how many seconds the scheduler may be silent, or without workers.
     Once `stopped` is set, nothing more is waited for."""
 
-    def __init__(self, address: str, patience: float, stopped: threading.Event | None = None) -> None:
+    def __init__(
+        self, address: str, patience: float, connect_seconds: float, stopped: threading.Event | None = None
+    ) -> None:
         self.address = address
         self._patience = patience
         self._stopped = stopped or threading.Event()
         # Later steps go first, so that data is used up before more is made. All yield to others' work.
         self._priority = count(-(2**62))
         try:
-            self.client: Any = distributed.Client(address, timeout=patience, set_as_default=False)  # type: ignore[no-untyped-call]
+            self.client: Any = distributed.Client(address, timeout=connect_seconds, set_as_default=False)  # type: ignore[no-untyped-call]
         except (OSError, TypeError) as error:  # the latter for tls:// without certificates
             raise UnreachableError(f"no Dask scheduler answers at {address}: {error}") from None
 

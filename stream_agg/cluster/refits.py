@@ -17,7 +17,7 @@ from stream_agg.sources import Sink, Source
 
 log = logging.getLogger(__name__)
 
-_PATIENCE = 5.0
+_PATIENCE, _CONNECT_SECONDS = 10.0, 2.0
 _CHECK_SECONDS = 0.5
 
 
@@ -56,7 +56,7 @@ class ClusterFitter(Source):
     def _stay_connected(self) -> None:
         while not self._stopped.is_set():
             try:
-                with Link(self._address, _PATIENCE, self._stopped) as link:
+                with Link(self._address, _PATIENCE, _CONNECT_SECONDS, self._stopped) as link:
                     while not self._stopped.is_set():
                         self._show(link, link.workers(), f"the cluster at {self._address} has no workers")
                         self._stopped.wait(_CHECK_SECONDS)
@@ -65,12 +65,12 @@ class ClusterFitter(Source):
                 self._stopped.wait(_CHECK_SECONDS)
 
     def _show(self, link: Link | None, workers: int, why_not: str) -> None:
-        state = "connected" if workers else "no workers" if link else "away"
+        state = "connected" if workers else "retrying"
         if state != self.report["state"] and not self._stopped.is_set():
             if workers:
                 log.info("refits run on the %s", self.name)
             else:
                 log.warning("%s; answering from the last fit", why_not)
-        self.report = {"state": state, "workers": workers} | ({} if workers else {"error": why_not})
         self._link = link if workers else None
+        self.report = {"state": state, "workers": workers} | ({} if workers else {"error": why_not})
         self._checked.set()

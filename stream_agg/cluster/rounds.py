@@ -30,11 +30,12 @@ def _size_of_votes(votes: Votes) -> int:
 
 
 def runs_on_shards(method: Method) -> bool:
-    """Rounds alone would skip what a `fit` of its own adds. Of `adaptive` that is known: drift detection."""
+    """Rounds alone would skip what a fit of its own adds. Of `adaptive` that is known: drift detection."""
     kind = type(method)
-    if not issubclass(kind, RoundMethod) or kind.rounds is not RoundMethod.rounds:
-        return False
-    return kind.fit is RoundMethod.fit or kind is Adaptive
+    usual = Adaptive if issubclass(kind, Adaptive) else RoundMethod
+    return issubclass(kind, usual) and all(
+        getattr(kind, name) is getattr(usual, name) for name in ("fit", "fit_log", "rounds")
+    )
 
 
 def make_sendable(method: Method) -> None:

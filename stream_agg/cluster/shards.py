@@ -56,6 +56,7 @@ def load(shard: Any, settings: Settings, project: str, labels: list[str]) -> Loa
     log.add(in_order(shard))
     votes, names = ledger.votes(), pl.Series(ledger.items.names, dtype=pl.String)
     counts = _counts(log) + Counter(items=votes.n_items, gold=int((votes.gold >= 0).sum()))
+    counts["untimed"] = int(np.isnan(ledger.tables.times[votes.rows]).sum())
     workers = pl.Series(ledger.workers.decode(votes.worker_codes), dtype=pl.String)
     roster = Roster(
         names, ledger.tables.items[: len(names)].copy(), ledger.answered_items(), votes.item_codes

@@ -126,7 +126,7 @@ def test_the_cluster_holds_no_more_in_a_late_round_than_in_an_early_one(cluster,
     def counting(link, futures):
         found = result(link, futures)
         if hasattr(found, "moved"):
-            held.append(sum(cluster.nbytes().values()) and sum(map(len, cluster.has_what().values())))
+            held.append(sum(map(len, cluster.has_what().values())))
         return found
 
     monkeypatch.setattr(Link, "result", counting)
@@ -330,6 +330,7 @@ def local_cluster(port, workers):
 
 def test_the_command_gives_up_on_a_cluster_that_is_away_or_empty(cluster, crowd, port, monkeypatch):
     monkeypatch.setattr("stream_agg.cluster.batch._PATIENCE", 0.5)
+    monkeypatch.setattr("stream_agg.cluster.batch._CONNECT_SECONDS", 1)
     with pytest.raises(UnreachableError, match="no Dask scheduler answers"):
         aggregate(crowd / "parts", "--scheduler", f"127.0.0.1:{port}")
     with local_cluster(port, 0), pytest.raises(UnreachableError, match="no workers"):
@@ -355,8 +356,12 @@ def test_a_server_refits_on_shards_as_it_would_alone(cluster, serve, crowd, tmp_
 def test_a_server_answers_while_its_cluster_comes_and_goes(cluster, serve, port):
     server = serve("--method", "em", "--scheduler", f"127.0.0.1:{port}")
 
-    def wait_for(state):
-        eventually(lambda: server.talk({"op": "stats"})[0]["sources"][0]["state"] == state)
+    def wait_for(state, cause=""):
+        def shown():
+            report = server.talk({"op": "stats"})[0]["sources"][0]
+            return report["state"] == state and cause in report.get("error", "")
+
+        eventually(shown)
 
     def answer(item):
         got, refit = server.talk(
@@ -368,14 +373,14 @@ def test_a_server_answers_while_its_cluster_comes_and_goes(cluster, serve, port)
         assert got["label"] == "x"
         return refit.get("error")
 
-    assert "last fit stays" in answer("before it exists")
+    assert "no Dask scheduler answers" in answer("before it exists")
     with local_cluster(port, 0) as local:
-        wait_for("no workers")
+        wait_for("retrying", "no workers")
         assert "no workers" in answer("with no workers")
         local.scale(1)
         wait_for("connected")
         assert answer("connected") is None
-    wait_for("away")
+    wait_for("retrying", "Dask scheduler")
     assert "last fit stays" in answer("away")
     with local_cluster(port, 1):
         wait_for("connected")
