@@ -21,7 +21,7 @@ from stream_agg_replay import Crowd, Scenario, Turncoats, simulate
 
 COLUMNS = ["item", "worker", "label"]
 CHECKPOINTS = (0.1, 0.25, 0.5, 0.75)
-THRESHOLDS = (0.78, 0.8, 0.9, 0.95)
+THRESHOLDS = (0.78, 0.9, 0.95)
 SEEDS = range(5)
 LABEL_GRID = {"shrinkage": (1, 3, 9), "pull": (0, 0.35, 0.7, 1.4), "herding": (0, 0.25, 0.5, 1)}
 CAUTIONS = (0.4, 0.6, 0.8, 1.0, 1.2, 1.6)

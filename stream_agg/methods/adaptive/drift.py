@@ -97,7 +97,7 @@ def confirm(worker: int, rows: Ints, verdicts: Verdicts) -> list[Drift]:
                 start += cut
                 drifts.append(Drift(worker, int(rows[start]), before, after))
             elif detector.estimation > agreed[start:seen].mean():  # a rise: later falls are measured from it
-                start = max(start, seen - int(detector.width))
+                start = seen
     return drifts
 
 
