@@ -156,8 +156,8 @@ def test_repeats_across_parts_go_by_time_and_else_by_file_and_row(same, tmp_path
 
 def test_ties_statuses_declared_labels_and_all_repeats(same, tmp_path):
     tied = [HEADER + "".join(f"t{n},{worker},{label}\n" for n in range(12)) for worker, label in ("ux", "vY")]
-    folder = write_parts(tmp_path / "in", *tied, HEADER + "s,u,X\ns,u,x\ns,v,x\n", HEADER)
-    options = "--labels", "y,x,z", "--repeats", "all", "--max-answers", 2, "--done-at", 0.34
+    folder = write_parts(tmp_path / "in", *tied, HEADER + "s,u,X\ns,u,x\ns,v,x\nlone,u,y\n", HEADER)
+    options = "--labels", "y,x,z", "--repeats", "all", "--max-answers", 1, "--done-at", 0.34
     assert set(same(folder, *options, shard=10)["status"]) == {"done", "unresolved"}
     assert set(same(folder, "--method", "md", *options, shard=10)["label"]) == {"x", "y"}
 
