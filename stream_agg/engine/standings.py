@@ -72,5 +72,5 @@ class Standings:
 
 def need(decisions: Records) -> Floats:
     """Doubt, discounted where many answers have not settled it. Always above 0."""
-    doubt: Floats = (1 + 1e-9 - decisions["confidence"]) / np.sqrt(1 + decisions["answers"])
+    doubt: Floats = (1 + 1e-9 - decisions["confidence"]) / (1 + decisions["answers"])
     return doubt
