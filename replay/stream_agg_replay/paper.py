@@ -6,8 +6,9 @@ here: the mix of worker types, 100 questions, 20 workers, and a fifth of the que
 
 import os
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -31,6 +32,7 @@ METHODS = ("md", "hp", "elice", "em", "slme", "glad", "iter", "adaptive")
 TIME = "computation time"
 
 _MOST_PROCESSES = 8
+_RUNS_PER_PROCESS = 10  # fewer would not repay starting it
 _COUNTS = (10, 15, 20, 25, 30)
 _SPAM = (5, 10, 15, 20, 25, 30, 35, 40)
 _SIZES = [(questions, workers) for questions in (10, 50, 100) for workers in (10, 50, 100)]
@@ -127,15 +129,16 @@ def _measure_all(
     scenarios: list[Scenario], runs: int, seed: int, progress: Progress
 ) -> dict[Scenario, Floats]:
     _load_kernels()  # compiles once, for every process
-    processes, measured = min(os.cpu_count() or 1, _MOST_PROCESSES), {}
-    pool = ProcessPoolExecutor(processes, get_context("spawn"), _prepare_process)
-    try:
-        results = pool.map(partial(_measure, seeds=range(seed * runs, (seed + 1) * runs)), scenarios)
+    measure, measured = partial(_measure, seeds=range(seed * runs, (seed + 1) * runs)), {}
+    with ExitStack() as stack:
+        results: Iterator[Floats] = map(measure, scenarios)
+        if (processes := min(os.cpu_count() or 1, _MOST_PROCESSES, runs // _RUNS_PER_PROCESS)) > 1:
+            pool = ProcessPoolExecutor(processes, get_context("spawn"), _prepare_process)
+            stack.callback(pool.shutdown, cancel_futures=True)
+            results = pool.map(measure, scenarios)
         for scenario, result in zip(scenarios, results, strict=True):
             measured[scenario] = result
             progress(len(measured) / len(scenarios), f"{runs} runs of {len(scenarios)} crowds")
-    finally:
-        pool.shutdown(cancel_futures=True)
     return measured
 
 

@@ -14,6 +14,7 @@ from stream_agg.engine import Project, Settings, Span
 from stream_agg.engine.screening import Screen
 from stream_agg.engine.settings import DEFAULT_WINDOW
 from stream_agg.errors import InputError
+from stream_agg.events import DEFAULT_PROJECT
 from stream_agg.ledger import Ledger
 from stream_agg.methods import DEFAULT_METHOD
 from stream_agg_replay.advice import advise
@@ -62,10 +63,11 @@ class Sweep:
 
 def seconds_of(cost: str) -> float:
     """From a time such as 50ms, or from seconds."""
-    with suppress(ValueError):
-        if 0 <= float(cost) < 1e9:
-            return float(cost)
-    return Span.parse(cost, "--refit-cost").amount
+    with suppress(ValueError):  # which an InputError is too
+        seconds = Span.parse(cost, "").amount if cost.strip()[-1:].isalpha() else float(cost)
+        if 0 <= seconds < 1e9:
+            return seconds
+    raise InputError(f"--refit-cost {cost!r} is not a time such as 50ms, 2s or 0")
 
 
 def replay(
@@ -107,6 +109,8 @@ def replay(
     majorities = [_Trial(plan, sweep, projects, keys, _checkpoints(timeline, 1)) for plan in budgets]
     _play(majorities, _checkpoints(timeline, 1), None, lambda share, doing: None)
     runs = [trial.result for trial in trials]
+    if gold and "project" not in gold.frame and DEFAULT_PROJECT not in projects:
+        serve_options = [*serve_options, "--project", *projects]  # or a server would file the gold elsewhere
     best, cheapest = advise(runs, serve_options)
     return Replay(
         source=name,

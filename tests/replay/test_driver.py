@@ -210,3 +210,8 @@ def test_a_shuffle_is_seeded():
     first, again, other = (Timeline.of(Source(CROWD.answers), shuffle=seed).events for seed in (1, 1, 2))
     assert first.equals(again) and not first.equals(other)
     assert first.sort("time").equals(CROWD.answers)
+
+
+def test_the_recommended_server_files_the_gold_under_the_logs_project():
+    result = play(CROWD.answers.with_columns(project=pl.lit("p q")), gold=CROWD.gold, methods=["hp"])
+    assert result.best.serve == "stream-agg serve --method hp --project 'p q'"
