@@ -15,7 +15,7 @@ from stream_agg_adapters.feeds import mqtt
 from stream_agg_adapters.feeds.mqtt_link import Link
 from support import eventually, program
 
-VERSIONS = pytest.mark.parametrize("query", ["", "?version=3.1.1"])
+VERSIONS = pytest.mark.parametrize("query", ["", "?version=5"])
 
 
 def answer(item, worker="w", label="cat"):
@@ -126,6 +126,23 @@ async def test_a_retained_message_counts_once(mosquitto, start, query):
         await send(f"{broker.url}/a/2", answer("t2", worker))
         await fed.until(lambda: f"t2 {worker} cat" in fed.votes())  # noqa: B023
         assert "t1 w cat" not in fed.votes()
+
+
+async def test_a_retained_message_that_was_not_stored_is_taken_later(mosquitto, start, monkeypatch):
+    broker = mosquitto()
+    await send_plainly(broker, "a", answer("t1"), qos=1, retain=True)
+
+    async def full(*_):
+        raise StorageError("not stored")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(mqtt.MqttSource, "_store", full)
+        fed = await start(f"{broker.url}/a", repeats="all")
+        await fed.until(lambda: fed.report["state"] == "retrying")
+    await fed.connected()
+    await send(f"{broker.url}/a", answer("t2"))
+    await fed.until(lambda: "t2 w cat" in fed.votes())
+    assert fed.votes() == ["t1 w cat", "t2 w cat"]
 
 
 async def test_nothing_is_acknowledged_while_the_journal_fails(mosquitto, start, monkeypatch):

@@ -85,6 +85,5 @@ def _sources(table: Table, tables: Sequence[Table]) -> list[Source]:
 
 
 def _options(table: Table, kind: type[T]) -> T:
-    if "project" in table:
-        table = table | {"project": text(table["project"], "project")}
+    table = table | {key: text(table[key], key) for key in ("project", "version") if key in table}
     return msgspec.convert({key: value for key, value in table.items() if key != "type"}, kind)

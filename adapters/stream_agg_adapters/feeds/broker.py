@@ -29,7 +29,7 @@ class BrokerOptions(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     ca_file: str | None = None
     cert_file: str | None = None
     key_file: str | None = None
-    version: Literal["5", "3.1.1"] = "5"
+    version: Literal["5", "3.1.1"] | None = None
 
 
 def url_options(url: str) -> dict[str, Any]:
@@ -68,7 +68,8 @@ class Broker:
     tls: ssl.SSLContext | None
 
     @classmethod
-    def of(cls, options: BrokerOptions) -> "Broker":
+    def of(cls, options: BrokerOptions, usual_version: str = "5") -> "Broker":
+        """Only under MQTT 5 does a broker tell a publisher that it refused a message."""
         parts = _parts(options.url)
         scheme, host, topic = parts["scheme"].lower(), parts["host"].lower(), unquote(parts["topic"])
         port = int(parts["port"] or (8883 if scheme == "mqtts" else 1883))
@@ -82,8 +83,8 @@ class Broker:
             options.password, options.password_file, _PASSWORD_VARIABLE
         )
         tls = _tls(options) if scheme == "mqtts" else None
-        origin = f"{scheme}://{host}:{port}"
-        return cls(host.strip("[]"), port, topic, origin, options.version, options.username, password, tls)
+        origin, version = f"{scheme}://{host}:{port}", options.version or usual_version
+        return cls(host.strip("[]"), port, topic, origin, version, options.username, password, tls)
 
 
 def check_publishable(topic: str) -> None:

@@ -6,10 +6,9 @@ import logging
 from collections import deque
 from collections.abc import AsyncIterable, Callable, Collection
 from contextlib import aclosing
-from functools import partial
 
 import msgspec
-from paho.mqtt.client import MQTTMessage, topic_matches_sub
+from paho.mqtt.client import MQTTMessage
 
 from stream_agg.errors import InputError, StorageError
 from stream_agg.limits import MAX_BODY_BYTES
@@ -69,7 +68,8 @@ class MqttSource(Source):
     """`own_topics` are those on which this server publishes. What comes back on them is passed over."""
 
     def __init__(self, options: MqttOptions, own_topics: Collection[str] = ()) -> None:
-        self._options, self._own_topics, self._broker = options, own_topics, Broker.of(options)
+        self._options, self._own_topics = options, own_topics
+        self._broker = Broker.of(options, "3.1.1")  # paho takes over twice as long to read MQTT 5
         super().__init__(f"{self._broker.origin}/{self._broker.topic}")
         if self._broker.topic in own_topics:
             raise InputError(f"notices need a topic of their own, but answers come on {self._broker.topic}")
@@ -77,38 +77,29 @@ class MqttSource(Source):
         self._lines = Lines(options.mapping, self.report)
 
     async def run(self, sink: Sink) -> None:
-        broker, inbox, receipts = self._broker, _Inbox(self._drop), Receipts(self.name, sink.notes)
+        broker, inbox, receipts = self._broker, _Inbox(self._drop), Receipts(self._broker, sink.notes)
         digest = hashlib.sha256(f"{sink.identity} {broker.topic}".encode()).hexdigest()
         client_id = self._options.client_id or f"streamagg{digest[:14]}"  # every broker takes 23 characters
         self.report["client_id"] = client_id
-        mark = f"{broker.origin} subscribed to "
-        heard = {name.removeprefix(mark) for name in sink.notes if name.startswith(mark)}
-        is_first = broker.topic not in heard
+        session = f"{broker.origin} session {client_id}"
         async with connected(broker, client_id, inbox.put) as link:
-            if not is_first and not link.resumed:
+            await link.listen()
+            if session not in sink.notes:
+                await sink.submit([], self.name, {session: b""})
+            elif not link.resumed:
                 self.report["sessions_lost"] += 1
                 log.warning("%s: the broker had lost our session, and any messages queued for it", self.name)
-            # A retained message is old, so it is news only on a topic that was never listened to.
-            await link.listen(retained=is_first)
-            if is_first:
-                await sink.submit([], self.name, {mark + broker.topic: b""})
-            if link.is_v5:
-                heard.discard(broker.topic)
             self.report.update(state="connected", error=None)
             while True:
                 await link.until(lambda: inbox.waiting)
-                messages = inbox.take()
+                link.read_ahead()
+                messages, own = inbox.take(), self._own_topics
                 try:
-                    await self._store(sink, receipts, list(filter(partial(self._is_news, heard), messages)))
+                    await self._store(sink, receipts, [m for m in messages if not own or m.topic not in own])
                 except StorageError:
                     self.report["dropped"] += sum(not m.qos for m in (*messages, *inbox.waiting))
                     raise
                 link.acknowledge(messages)
-
-    def _is_news(self, heard: Collection[str], message: MQTTMessage) -> bool:
-        if message.retain and any(topic_matches_sub(topic, message.topic) for topic in heard):
-            return False
-        return not self._own_topics or message.topic not in self._own_topics
 
     async def _store(self, sink: Sink, receipts: Receipts, messages: list[MQTTMessage]) -> None:
         new, notes = receipts.new(messages)

@@ -14,7 +14,6 @@ import aiomqtt
 from paho.mqtt.client import MQTTMessage
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
-from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from stream_agg.errors import ServerError, UnreachableError
 from stream_agg_adapters.feeds.broker import Broker
@@ -23,6 +22,7 @@ WINDOW = 1_000  # unacknowledged messages, in each direction
 
 _NEVER_EXPIRES = 0xFFFF_FFFF
 _KEEPALIVE_SECONDS = 30
+_READ_AHEAD = 128  # messages, which hold queries up for a few milliseconds
 _NO_SUBSCRIBERS, _UNSUPPORTED_VERSION, _TAKEN_OVER = 16, 132, 142
 _QUIET = logging.Logger("stream_agg.mqtt", logging.CRITICAL)  # every fault is raised instead
 
@@ -31,7 +31,6 @@ class Link(aiomqtt.Client):
     """Never reconnected, because a message's number means nothing on another connection."""
 
     def __init__(self, broker: Broker, session: str | None, receive: Callable[[MQTTMessage], None]) -> None:
-        self.is_v5 = broker.version == "5"
         self.resumed = False  # the broker still had our session
         self.unheard = 0  # published messages that the broker says nobody subscribes to
         self._broker, self._window, self._unconfirmed = broker, WINDOW, 0
@@ -43,7 +42,7 @@ class Link(aiomqtt.Client):
         properties.SessionExpiryInterval = _NEVER_EXPIRES if session else 0
         by_version: dict[str, Any] = (
             {"protocol": aiomqtt.ProtocolVersion.V5, "clean_start": not session, "properties": properties}
-            if self.is_v5
+            if broker.version == "5"
             else {"clean_session": not session}
         )
         super().__init__(
@@ -63,17 +62,17 @@ class Link(aiomqtt.Client):
         self._client.manual_ack_set(True)
         self._disconnected.add_done_callback(self._note_end)
 
-    async def listen(self, retained: bool) -> None:
-        """MQTT 3.1.1 sends retained messages whatever `retained` says."""
-        handling = (
-            SubscribeOptions.RETAIN_SEND_IF_NEW_SUB if retained else SubscribeOptions.RETAIN_DO_NOT_SEND
-        )
-        how: dict[str, Any] = (
-            {"options": SubscribeOptions(1, retainHandling=handling)} if self.is_v5 else {"qos": 1}
-        )
-        granted: Any = (await self.subscribe(self._broker.topic, **how))[0]
+    async def listen(self) -> None:
+        granted: Any = (await self.subscribe(self._broker.topic, 1))[0]
         if granted != 1:
             raise ServerError(f"the broker did not grant a subscription with QoS 1: {granted}")
+
+    def read_ahead(self) -> None:
+        """Takes what has arrived. aiomqtt reads one message per turn of the event loop, which is slow."""
+        for _ in range(_READ_AHEAD):
+            self._stirred.clear()
+            if self._client.loop_read() or not self._stirred.is_set():
+                return
 
     def acknowledge(self, messages: Iterable[MQTTMessage]) -> None:
         for message in () if self._disconnected.done() else messages:
@@ -149,7 +148,7 @@ async def connected(
         try:
             await link.__aenter__()
         except aiomqtt.MqttError as error:
-            is_old = link.is_v5 and getattr(error, "rc", None) == _UNSUPPORTED_VERSION
+            is_old = broker.version == "5" and getattr(error, "rc", None) == _UNSUPPORTED_VERSION
             advice = "; add ?version=3.1.1 to the URL" if is_old else ""
             raise UnreachableError(f"cannot connect to {broker.origin}: {error}{advice}") from None
         try:
