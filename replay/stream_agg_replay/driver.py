@@ -16,6 +16,8 @@ from stream_agg.results import DONE
 from stream_agg_replay.scoring import Key, Scoreboard
 from stream_agg_replay.timeline import Stream
 
+_MOST_CUTS = 20
+
 
 class Checkpoints(NamedTuple):
     """Where labels are scored: after this many events of the timeline, which is at this time."""
@@ -158,6 +160,9 @@ class Driver:
         if not self._stops or len(rows) < 2:
             return [rows]
         items = batch.items.codes[rows - offset]  # type: ignore[attr-defined]
+        if (cuts := _repeats(items)) is not None:
+            return np.split(rows, cuts)
+        # Too many cuts: every item's first answer goes first, then every second one, and so on.
         by_item = np.argsort(items, kind="stable")
         turns = np.empty(len(rows), np.int32)
         turns[by_item] = np.arange(len(rows)) - np.searchsorted(items[by_item], items[by_item])
@@ -209,6 +214,20 @@ class Driver:
         yield
         self._busy += (clock() - started) * (self._refit_cost is None)
         self.processor_seconds += (process_time() - processor) * counted
+
+
+def _repeats(items: Ints) -> list[int] | None:
+    """Cuts that leave no item twice in a piece, or None if that takes too many."""
+    cuts: list[int] = []
+    seen: set[int] = set()
+    for place, item in enumerate(items.tolist()):
+        if item in seen:
+            if len(cuts) == _MOST_CUTS:
+                return None
+            cuts.append(place)
+            seen.clear()
+        seen.add(item)
+    return cuts
 
 
 def _column(column: Any, rows: Ints) -> Any:

@@ -114,11 +114,12 @@ def test_stopping_buys_what_a_buyer_who_asks_before_each_answer_would():
     exact, coarse = (play(**sweep, points=points).runs for points in (10**6, 30))
     assert [run.answers_bought for run in exact] == [2100, bought]
     assert bought < 1800
-    assert coarse[1].answers_bought == pytest.approx(bought, rel=0.1)
+    assert coarse[1].answers_bought == bought
 
 
 def test_no_more_than_max_answers_are_bought():
-    result = play(methods=["adaptive"], done_at=["1"], max_answers=3, fixed_budgets=True)
+    by_item = CROWD.answers.drop("time").sort("item")
+    result = play(by_item, methods=["adaptive"], done_at=["1"], max_answers=3, fixed_budgets=True)
     assert result.runs[-1].answers_bought == 900
     assert [run.answers_bought for run in result.fixed_budgets] == [300, 900, 1500]
 
