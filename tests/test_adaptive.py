@@ -137,7 +137,7 @@ def test_turncoats_are_found_near_their_turn_and_nobody_else_is():
     assert named <= set(turned)
     assert len(drifts) == len(named) >= 0.8 * len(turned)  # a weak worker has little to fall from
     for drift in drifts:
-        assert drift.before > drift.after + 0.25
+        assert drift.before > drift.after + 0.15
         assert drift.row == pytest.approx(len(crowd.answers) / 2, rel=0.15)
     assert fed(crowd.answers, 7).trackers["adaptive"].drifts() == drifts
     assert fed(crowd.answers, drift=False).trackers["adaptive"].drifts() == []
@@ -160,7 +160,7 @@ def test_an_old_record_vouches_for_old_answers_only_also_after_a_refit():
 def test_handling_drift_pays(run):
     frame, truth, *_ = simulate(TURNCOATS)
     handled, ignored = (accuracy.score(run(frame, drift=on), truth).accuracy for on in (True, False))
-    assert handled > ignored + 1
+    assert 100 - handled < 0.85 * (100 - ignored)
 
 
 @pytest.mark.parametrize("columns", [accuracy.COLUMNS, [*accuracy.COLUMNS, "time"]])

@@ -27,10 +27,9 @@ SCREEN = np.dtype(
     [(name, "i4") for name in ("past", "past_agreed", "recent", "recent_agreed", "quiet_until")], align=True
 )
 
-_CLEAR_LEAD = 1.25  # in votes of an average worker
+_CLEAR_LEAD = 0.6  # in votes of an average worker
 _SLIP = 0.15  # a smaller fall in agreement is no drift
-_EVIDENCE = 11.0  # the least log likelihood ratio of a fall against none
-_SUSPICION = 4.5  # added to the log of the rows so far, so that false suspects stay rare in a job of any size
+_EVIDENCE = 9.0  # the least log likelihood ratio of a fall against none
 _ADWIN_DELTA = 0.2  # lenient, because only suspects are tested
 _ADWIN_CLOCK = 4
 
@@ -74,9 +73,8 @@ def suspect(screens: Records, record: Code, agrees: bool, row: int) -> bool:
         screen["recent"] = screen["recent_agreed"] = screen["quiet_until"] = 0
     if shortfall <= 3 or agrees or recent < screen["quiet_until"]:
         return False
-    if _evidence(screen["past_agreed"], screen["past"], agreed, recent) <= max(
-        _EVIDENCE, _SUSPICION + math.log(row)
-    ):
+    needed = max(_EVIDENCE, 1.5 * math.log(row) - 3)  # so that false suspects stay rare in a job of any size
+    if _evidence(screen["past_agreed"], screen["past"], agreed, recent) <= needed:
         return False
     screen["quiet_until"] = recent + recent // 8 + _ADWIN_CLOCK
     return True
