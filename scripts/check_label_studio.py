@@ -153,7 +153,7 @@ class Check:
 
     async def add_tasks(self, count: int) -> list[int]:
         """Annotations that are imported with their tasks have no webhook, and are ground truth by default."""
-        answers = [{"result": result("cat", "a")}] + [
+        answers = [{"result": result("cat", "a", "b")}] + [
             {"result": result("dog", "b"), "ground_truth": False}
         ] * 9
         body = [{"data": {"text": str(n)}, "annotations": [answers[n % 10]]} for n in range(count)]

@@ -45,7 +45,7 @@ def _mosquitto(folder: Path) -> Iterator[int]:
     config = folder / "mosquitto.conf"
     config.write_text(
         f"user {getpass.getuser()}\nmax_queued_messages 0\nset_tcp_nodelay true\n"
-        f"listener {port} {_HOST}\nallow_anonymous true\n"
+        f"max_inflight_messages 1000\nlistener {port} {_HOST}\nallow_anonymous true\n"
     )
     with subprocess.Popen([program, "-c", config], stderr=subprocess.PIPE, text=True) as broker:
         try:

@@ -60,11 +60,12 @@ class TestZooniverse:
         fed = await start({"type": "zooniverse", "secret": SECRET} | options, repeats="all")
         for number, workflow in [(1, 7), (1, 7), (2, 7), (3, 8)]:
             await fed.post(
-                self.EXTRACT, self.classification(number, None, 9, workflow, T0=0, T1=[1], T2=[0, 1])
+                self.EXTRACT, self.classification(number, None, 9, workflow, T0=0, T1=[1], T2=[0, 1], T3="hi")
             )
         assert fed.votes("7/T0") == ["9 not-logged-in-1 Yes", "9 not-logged-in-2 Yes"]
         assert fed.votes("8/T1:a") + fed.votes("8/T1:b") == ["9 not-logged-in-3 no", "9 not-logged-in-3 yes"]
         assert "'T2' has 2 answers" in fed.rejections()[0]
+        assert "7/T3" not in fed.service.projects()
 
     async def test_a_reducer_alone_in_both_modes(self, start):
         fed = await start({"type": "zooniverse", "secret": SECRET})

@@ -35,6 +35,7 @@ class Link(aiomqtt.Client):
         self.unheard = 0  # published messages that the broker says nobody subscribes to
         self._broker, self._window, self._unconfirmed = broker, WINDOW, 0
         self._receive = receive
+        self._granted: list[Any] = []
         self._refusal: str | None = None
         self._stirred = asyncio.Event()
         properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
@@ -63,9 +64,11 @@ class Link(aiomqtt.Client):
         self._disconnected.add_done_callback(self._note_end)
 
     async def listen(self) -> None:
-        granted: Any = (await self.subscribe(self._broker.topic, 1))[0]
-        if granted != 1:
-            raise ServerError(f"the broker did not grant a subscription with QoS 1: {granted}")
+        """With no timeout, since a long backlog may come before the broker's reply."""
+        self._client.subscribe(self._broker.topic, 1)
+        await self.until(lambda: self._granted)
+        if self._granted != [1]:
+            raise ServerError(f"the broker did not grant a subscription with QoS 1: {self._granted[0]}")
 
     def read_ahead(self) -> None:
         """Takes what has arrived. aiomqtt reads one message per turn of the event loop, which is slow."""
@@ -118,6 +121,10 @@ class Link(aiomqtt.Client):
             self._connected.set_exception(aiomqtt.MqttError("it closed the connection; is the port for TLS?"))
         if not self._connected.cancelled():
             super()._on_disconnect(*arguments)
+
+    def _on_subscribe(self, client: Any, userdata: Any, mid: int, codes: Any, properties: Any = None) -> None:
+        self._granted = codes
+        self._stirred.set()
 
     def _on_publish(self, client: Any, userdata: Any, mid: int, code: Any, properties: Any) -> None:
         self._unconfirmed -= 1

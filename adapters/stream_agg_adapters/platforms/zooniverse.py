@@ -46,7 +46,8 @@ def response_of(
 ) -> Response:
     annotations = classification.get("annotations") or {}
     tasks = _flattened(chain(*annotations.values()) if isinstance(annotations, dict) else annotations)
-    answers, unread = _answers((text(task.get("task"), "task"), task) for task in tasks)
+    picked = (task for task in tasks if not isinstance(task.get("value"), str))  # here, text was typed
+    answers, unread = _answers((text(task.get("task"), "task"), task) for task in picked)
     for question, texts in (answer_texts or {}).items():
         if question in answers:
             by_index = {str(index): label for index, label in enumerate(texts)}
