@@ -3,7 +3,7 @@
 import * as views from "./views.js";
 
 const { $, fill } = views;
-const REST = 20; // a panel waits this many times as long as its last reply took
+const REST = 20; // a panel waits this many times as long as its replies take
 const PATIENCE = 15_000; // for `stats`, before the server counts as lost
 const SAMPLES = 122;
 
@@ -60,7 +60,9 @@ async function refreshPanel(mine, panel, version) {
   } catch (error) {
     panel.error = error.status ? `/${panel.path}: ${error.message}` : null;
   }
-  panel.due = performance.now() + Math.max(panel.every, REST * (performance.now() - began));
+  const took = performance.now() - began; // one slow reply may only be the server compiling
+  panel.due = performance.now() + Math.max(panel.every, REST * Math.min(took, panel.took ?? 0));
+  panel.took = took;
 }
 
 async function refresh(mine) {

@@ -97,14 +97,16 @@ export function showStats(stats) {
 
 function votesByLabel({ votes, label: chosen }) {
   const voters = new Map();
-  for (const { label, worker, weight } of votes) {
-    if (!voters.has(label)) voters.set(label, []);
-    voters.get(label).push(weight < LEAST_WEIGHT ? `${worker} (not trusted)` : worker);
+  for (const vote of votes) {
+    if (!voters.has(vote.label)) voters.set(vote.label, []);
+    voters.get(vote.label).push(vote);
   }
   const ranked = [...voters].sort(([a, some], [b, others]) => (b === chosen) - (a === chosen) || others.length - some.length);
   const lines = ranked.slice(0, LABELS_SHOWN).map(([label, workers]) => {
-    const names = workers.slice(0, 30).join(", ");
-    const listed = Object.assign(element("span", "note", names), { title: names });
+    const some = workers.slice(0, 30);
+    const names = some.flatMap(({ worker, weight }) => [", ", element(weight < LEAST_WEIGHT ? "s" : "bdi", "", worker)]);
+    const listed = element("span", "note", ...names.slice(1));
+    listed.title = some.map(({ worker, weight }) => `${worker}: weight ${weight.toFixed(2)}`).join("\n");
     return element("div", "votes", element("span", "tag", name(label), ` × ${count(workers.length)}`), listed);
   });
   const more = ranked.length - lines.length;
