@@ -153,10 +153,9 @@ class Check:
 
     async def add_tasks(self, count: int) -> list[int]:
         """Annotations that are imported with their tasks have no webhook, and are ground truth by default."""
-        answers = [{"result": result("cat", "a", "b")}] + [
-            {"result": result("dog", "b"), "ground_truth": False}
-        ] * 9
-        body = [{"data": {"text": str(n)}, "annotations": [answers[n % 10]]} for n in range(count)]
+        truth = {"result": result("cat", "a", "b")}
+        plain = {"result": result("dog", "b"), "ground_truth": False}
+        body = [{"data": {"text": str(n)}, "annotations": [plain if n % 10 else truth]} for n in range(count)]
         path = f"/api/projects/{self.project}/import?return_task_ids=true"
         return list((await self.call("POST", path, body))["task_ids"])
 

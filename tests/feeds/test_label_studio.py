@@ -3,6 +3,7 @@
 import copy
 import inspect
 import json
+import threading
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -104,10 +105,9 @@ async def polled(fed, studio):
 
 
 async def hook(fed, body):
-    assert await fed.post("/hooks/label-studio/3", body, Authorization=f"Bearer {SECRET}") == (
-        200,
-        {"ok": True},
-    )
+    status, _ = await fed.post("/hooks/label-studio/3", body, Authorization=f"Bearer {SECRET}")
+    assert status in (200, 202)
+    await fed.service.flush()
 
 
 def held(fed):
@@ -301,6 +301,16 @@ async def test_a_failed_write_is_made_up_for(studio, start, monkeypatch):
         patch.setattr(fed.service.journal, "commit", full)
         studio.annotate(1, 1, "a")
         await fed.until(lambda: fed.report["state"] == "retrying")
+    await fed.until(lambda: fed.votes("q") == ["1 1 a"])
+
+
+async def test_a_slow_disk_does_not_hold_up_the_webhooks_reply(studio, start, monkeypatch):
+    fed, disk = await (await start(studio.rarely)).connected(), threading.Event()
+    commit = fed.service.journal.commit
+    monkeypatch.setattr(fed.service.journal, "commit", lambda *given: disk.wait(20) and commit(*given))
+    status, _ = await fed.post(f"/hooks/label-studio/3?secret={SECRET}", studio.annotate(1, 1, "a"))
+    assert (status, fed.votes("q")) == (202, [])
+    disk.set()
     await fed.until(lambda: fed.votes("q") == ["1 1 a"])
 
 

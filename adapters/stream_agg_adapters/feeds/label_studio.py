@@ -25,6 +25,8 @@ from stream_agg_adapters.platforms.label_studio import multi_select_of
 
 _SWEEP_SECONDS = 600
 _CHECKS_AT_ONCE = 50
+# The annotator's Submit waits for our reply, and Label Studio hangs up after a second.
+_REPLY_SECONDS, _MOST_IN_A_WEBHOOK = 0.4, 200
 
 
 class LabelStudioOptions(HookOptions, kw_only=True):
@@ -168,7 +170,9 @@ class LabelStudioSource(Source):
         self._hook.admit(request)
         body = await request.read()
         try:
-            await asyncio.shield(self._apply(sink, body))  # Label Studio hangs up after a second
+            await asyncio.wait_for(asyncio.shield(self._apply(sink, body)), _REPLY_SECONDS)
+        except TimeoutError:
+            return reply({"ok": True}, 202)
         except InputError as error:
             return await self._hook.refuse(sink, error)
         return reply({"ok": True})
@@ -189,7 +193,7 @@ class LabelStudioSource(Source):
                 for key in ("annotations", "tasks")
             )
         async with self._changing(sink, progress) as mirror:
-            for annotation in changed:
+            for annotation in changed[:_MOST_IN_A_WEBHOOK]:
                 progress.hooked.add(str(annotation.get("task")))
                 mirror.see(annotation)
             for number in numbers:
