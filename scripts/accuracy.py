@@ -104,11 +104,11 @@ def live(answers: pl.DataFrame, shares: Sequence[float] = (), **options: Any) ->
     return exports
 
 
-def stop_early(crowd: Labelled, done_at: float) -> tuple[float, float, float, float]:
+def stop_early(crowd: Labelled, done_at: float, seed: int) -> tuple[float, float, float, float]:
     """Buys no more answers for an item once it is `done`. Gives the share of answers bought, the accuracy,
     the share of items that were done, and how many of those were right at that moment."""
     aggregator, done, bought = Aggregator(done_at=done_at), {}, 0
-    for item, worker, label in crowd.stream().iter_rows():
+    for item, worker, label in crowd.stream(seed).iter_rows():
         if item not in done:
             aggregator.learn_one(item, worker, label)
             bought += 1
@@ -185,9 +185,16 @@ def streams(crowds: list[Labelled]) -> None:
 
 
 def stopping(crowds: list[Labelled]) -> None:
+    """Small crowds are shuffled up to ten times, since one shuffle of theirs is off by several points."""
+
+    def row(crowd: Labelled, done_at: float) -> Iterable[float]:
+        seeds = range(min(10, 1 + 40_000 // len(crowd.answers)))
+        stopped = np.nanmean([stop_early(crowd, done_at, seed) for seed in seeds], axis=0)
+        return majority(crowd.answers, crowd.truth), *stopped
+
     header = "Crowd | Majority, all answers | Answers bought | Accuracy | Items done | Right when done"
     for done_at in THRESHOLDS:
-        rows = ((c.name, (majority(c.answers, c.truth), *stop_early(c, done_at))) for c in crowds)
+        rows = ((c.name, row(c, done_at)) for c in crowds)
         show(f"Stopping at {done_at}", header, rows)
 
 

@@ -34,7 +34,7 @@ _LEAST_GROWTH, _LARGE_FIT = 1 / 6, 1_000_000  # between refits, votes grow by a 
 class Adaptive(RoundMethod):
     """Weighs each vote by its worker's record on the other items, and learns how far the crowd errs together.
 
-    A few rounds of collapsed variational Bayes of order zero (Asuncion et al. 2009) over a shrunken
+    A few rounds of collapsed variational Bayes of order zero over a shrunken
     Dawid-Skene model; docs/adaptive.md has the formulas. A round, like a live answer, costs votes x labels.
     Every fit starts from the vote shares, so it depends on no earlier one.
     """

@@ -60,7 +60,7 @@ def _warm_cache(
 ) -> int:
     """Reads what the next few changes will need, side by side so that the cache misses overlap.
     The sum means nothing, but without it the reads would be optimised away."""
-    count, total = min(_AHEAD, len(changes) - first), 0
+    count, total = min(_AHEAD, len(cursors), len(changes) - first), 0
     for n in range(count):
         row = rows[abs(changes[first + n])]
         cursors[n], item = row["earlier_on_item"], row["item"]
