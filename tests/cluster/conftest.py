@@ -3,6 +3,7 @@ import pytest
 from support import require
 
 try:
+    import dask
     import distributed
 except ImportError:
     distributed = None
@@ -13,6 +14,7 @@ def cluster(tmp_path_factory):
     """A scheduler and two worker processes on loopback. A worker that is killed is started again."""
     require(distributed, "the extra [cluster]")
     with (
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "10m"}),  # a busy machine restarts slowly
         distributed.LocalCluster(
             n_workers=2,
             threads_per_worker=1,

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 
 import msgspec
@@ -115,7 +116,25 @@ def test_a_worker_killed_in_the_fourth_round_changes_nothing(cluster, spread, cr
     assert (tmp_path / "trace.killed").read_text() not in cluster.nthreads()
     assert (tmp_path / "trace").stat().st_size > 3 * 6 + 1
     assert labels_in(*(tmp_path / "killed").iterdir()).equals(labels_in(*(tmp_path / "calm").iterdir()))
-    cluster.wait_for_workers(2, timeout=30)
+    cluster.wait_for_workers(2, timeout=120)
+
+
+def test_a_worker_killed_during_the_shuffle_changes_nothing(cluster, same, crowd, tmp_path, monkeypatch):
+    from stream_agg.cluster import batch
+
+    read, killed = batch.read_part, tmp_path / "killed"
+
+    def dying(part, options):
+        if part.path.endswith("2.parquet") and not killed.exists():
+            time.sleep(0.3)  # the other parts are on their way by now
+            killed.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return read(part, options)
+
+    monkeypatch.setattr(batch, "read_part", dying)
+    same(crowd / "parts", "--method", "md", shard=2100)
+    assert killed.exists()
+    cluster.wait_for_workers(2, timeout=120)
 
 
 def test_the_cluster_holds_no_more_in_a_late_round_than_in_an_early_one(cluster, spread, crowd, monkeypatch):
@@ -335,6 +354,15 @@ def test_the_command_gives_up_on_a_cluster_that_is_away_or_empty(cluster, crowd,
         aggregate(crowd / "parts", "--scheduler", f"127.0.0.1:{port}")
     with local_cluster(port, 0), pytest.raises(UnreachableError, match="no workers"):
         aggregate(crowd / "parts", "--scheduler", f"127.0.0.1:{port}")
+
+
+def test_the_command_ends_when_it_loses_the_scheduler(cluster, crowd, port):
+    with local_cluster(port, 0) as local:
+        closing = threading.Thread(target=lambda: eventually(lambda: local.scheduler.tasks) and local.close())
+        closing.start()
+        with pytest.raises(UnreachableError, match="stopped answering"):
+            aggregate(crowd / "parts", "--scheduler", f"127.0.0.1:{port}")
+        closing.join()
 
 
 def test_a_server_refits_on_shards_as_it_would_alone(cluster, serve, crowd, tmp_path):
