@@ -60,7 +60,7 @@ def _evidence(past_agreed: float, past: float, recent_agreed: float, recent: flo
 
 
 @inlined
-def suspect(screens: Records, record: Code, agrees: bool, row: int) -> bool:
+def suspect(screens: Records, record: Code, agrees: bool, rows_so_far: int) -> bool:
     """Page's cumulative sum, then a likelihood ratio test of the slip that it found."""
     screen = screens[record]
     screen["recent"] += 1
@@ -73,7 +73,7 @@ def suspect(screens: Records, record: Code, agrees: bool, row: int) -> bool:
         screen["recent"] = screen["recent_agreed"] = screen["quiet_until"] = 0
     if shortfall <= 3 or agrees or recent < screen["quiet_until"]:
         return False
-    needed = max(_EVIDENCE, 1.5 * math.log(row) - 3)  # so that false suspects stay rare in a job of any size
+    needed = max(_EVIDENCE, 1.5 * math.log(rows_so_far) - 3)  # keeps false suspects rare in a job of any size
     if _evidence(screen["past_agreed"], screen["past"], agreed, recent) <= needed:
         return False
     screen["quiet_until"] = recent + recent // 8 + _ADWIN_CLOCK

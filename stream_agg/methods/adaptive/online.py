@@ -128,7 +128,7 @@ def follow(
             if watch and not verdicts[row] and rest < _SETTLED and record == worker["record"]:
                 verdicts[row] = DISAGREES + (best == given)
                 buffer[SUSPECTS, 0] = rows[row]["worker"]
-                suspects += suspect(screens, record, best == given, row)
+                suspects += suspect(screens, record, best == given, worker["newest"])
             clear(scratch)
             weigh(records, record, given, moves, 0, rule, errors, per_error, 0.0, scratch)
             _nudge(scratch, probabilities, code, 0.5 * sign * responsiveness(rest, item["votes"], rule))
@@ -162,9 +162,10 @@ def follow(
             for vote in range(n_votes):
                 row, record, given = found[vote], np.uint32(voters[vote]), np.uint32(labels[vote])
                 credit(records, record, given, moves, 0, 1.0)
-                if watch and not verdicts[row] and record == workers[rows[row]["worker"]]["record"]:
+                voter = workers[rows[row]["worker"]]
+                if watch and not verdicts[row] and record == voter["record"]:
                     verdicts[row] = verdict(scratch, given, skills[vote], rule)
-                    if verdicts[row] and suspect(screens, record, verdicts[row] == AGREES, row):
+                    if verdicts[row] and suspect(screens, record, verdicts[row] == AGREES, voter["newest"]):
                         buffer[SUSPECTS, suspects] = rows[row]["worker"]
                         suspects += 1
             calibrate(scratch, n_votes, rule)
