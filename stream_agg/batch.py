@@ -58,8 +58,11 @@ class WholeLog:
         """Of `answers`, `repeats` or `duplicates`."""
         return sum(int(ledger.totals[counter]) for ledger in self.ledgers.values())
 
-    def labels(self) -> pl.DataFrame:
-        return label_table(self._decide(project, ledger) for project, ledger in self.ledgers.items())
+    def labels(self, probabilities: bool = False) -> pl.DataFrame:
+        parts = (
+            self._decide(project, ledger) for project, ledger in self.ledgers.items() if len(ledger.labels)
+        )
+        return label_table(part if probabilities else part._replace(probabilities=None) for part in parts)
 
     def workers(self) -> pl.DataFrame:
         return worker_table({project: worker_reports(ledger)() for project, ledger in self.ledgers.items()})
@@ -81,7 +84,7 @@ class WholeLog:
             probabilities[np.searchsorted(items, votes.item_codes)] = fitted
         probabilities = np.ascontiguousarray(probabilities, np.float64)
         decisions = Judge(ledger, self.settings).decide(items, probabilities, method.decides)
-        return Decided(project, ledger.items.decode(items), ledger.labels.names, decisions)
+        return Decided(project, ledger.items.decode(items), ledger.labels.names, decisions, probabilities)
 
 
 def gold_batches(gold: Any, project: str) -> Iterator[Part]:
@@ -104,17 +107,19 @@ def aggregate(
     repeats: str = "last",
     done_at: DoneAt = DEFAULT_DONE_AT,
     max_answers: int | None = None,
+    probabilities: bool = False,
     **options: Any,
 ) -> Any:
     """Labels for a pandas or polars frame of answers, as a frame of the same kind.
 
     `frame` has the columns `item` (or `task`), `worker` and `label`, and may have `time` and `project`.
-    `gold` maps items to known labels. `options`, such as `max_iter` and `tol`, go to the method.
+    `gold` maps items to known labels. `probabilities` adds a column `p_LABEL` for each label.
+    `options`, such as `max_iter` and `tol`, go to the method.
     """
     settings = Settings.of(
         method, labels=labels, repeats=repeats, done_at=done_at, max_answers=max_answers, **options
     )
-    return _like(frame, _loaded(frame, gold, settings).labels())
+    return _like(frame, _loaded(frame, gold, settings).labels(probabilities))
 
 
 def report_workers(

@@ -21,6 +21,7 @@ class Decided(NamedTuple):
     items: Sequence[str]
     labels: Sequence[str]
     decisions: Any
+    probabilities: Any = None  # items x labels, where they were asked for
 
 
 class Estimate(Struct, gc=False):

@@ -43,14 +43,9 @@ def label_table(parts: Iterable[Decided]) -> pl.DataFrame:
     projects: list[str] = []
     items: list[str] = []
     labels: list[str | None] = [None]
-    columns: dict[str, list[Any]] = {
-        "project": [],
-        "label": [],
-        "confidence": [],
-        "answers": [],
-        "status": [],
-    }
-    for part in sorted(parts, key=lambda part: part.project):
+    columns: dict[str, list[Any]] = {name: [] for name in LABEL_SCHEMA if name != "item"}
+    probabilities = []
+    for part in parts:
         label = part.decisions["label"].astype(np.int64)
         columns["project"].append(np.full(len(label), len(projects)))
         columns["label"].append(np.where(label == NO_LABEL, 0, label + len(labels)))
@@ -60,6 +55,10 @@ def label_table(parts: Iterable[Decided]) -> pl.DataFrame:
         projects.append(part.project)
         items += part.items
         labels += part.labels
+        if part.probabilities is not None:
+            probabilities.append(
+                pl.DataFrame(part.probabilities, [f"p_{name}" for name in part.labels], orient="row")
+            )
     joined = {name: np.concatenate(arrays or [np.zeros(0, int)]) for name, arrays in columns.items()}
     table = pl.DataFrame(
         {
@@ -71,6 +70,9 @@ def label_table(parts: Iterable[Decided]) -> pl.DataFrame:
             "status": pl.Series(STATUSES, dtype=pl.String).gather(joined["status"]),
         }
     )
+    if probabilities:
+        by_label = pl.concat(probabilities, how="diagonal")
+        table = table.hstack(by_label.select(sorted(by_label.columns)))
     return table.sort(["project", "item"] if len(projects) > 1 else "item")
 
 

@@ -160,3 +160,13 @@ def test_composed_and_decomposed_accents_are_the_same_text():
     together.learn_many(*pl.DataFrame(rows))
     for table in (singly.export(), together.export(), aggregate(pl.DataFrame(rows), "md")):
         assert table.select("item", "label", "confidence").rows() == [("caf\u00e9", "th\u00e9", 1)]
+
+
+def test_probabilities_are_columns():
+    table = aggregate(
+        pl.DataFrame(ROWS).with_columns(project=pl.Series(list("qpppq"))), "md", probabilities=True
+    )
+    assert table.select("item", "p_x", "p_y").rows() == [
+        ("t", pytest.approx(2 / 3), pytest.approx(1 / 3)),
+        ("u", None, 1),
+    ]

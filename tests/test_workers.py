@@ -81,3 +81,12 @@ def test_simulated_workers_are_recognised(options):
     assert np.mean([abs(r.accuracy - true["accuracy"]) for r, true in pairs]) < 0.06
     assert np.mean([r.type == true["type"] for r, true in pairs]) >= 0.8
     assert all(r.type in ("expert", "normal") for r, true in pairs if true["type"] == "expert")
+
+
+def test_a_stray_label_does_not_change_what_chance_is():
+    crowd = simulate(Scenario(items=3000, labels=3), 1)
+    aggregator = Aggregator()
+    aggregator.learn_many(*crowd.answers.select("item", "worker", "label"))
+    aggregator.learn_one("stray", "stray", "typo")
+    guessers = set(crowd.workers.filter(type="random_spammer")["worker"])
+    assert {report.type for report in aggregator.workers() if report.worker in guessers} == {"random_spammer"}

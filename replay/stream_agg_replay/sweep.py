@@ -13,6 +13,7 @@ from stream_agg.batch import WholeLog
 from stream_agg.engine import Project, Settings, Span
 from stream_agg.engine.screening import Screen
 from stream_agg.engine.settings import DEFAULT_WINDOW
+from stream_agg.engine.warming import warm_up
 from stream_agg.errors import InputError
 from stream_agg.events import DEFAULT_PROJECT
 from stream_agg.ledger import Ledger
@@ -22,7 +23,6 @@ from stream_agg_replay.driver import Checkpoints, Driver
 from stream_agg_replay.results import Plan, Point, Progress, Replay, Run, Spread
 from stream_agg_replay.scoring import Key, calibration, times_to_right
 from stream_agg_replay.timeline import Source, Stream, Timeline, known_labels, streams
-from stream_agg_replay.warming import warm_up
 
 DEFAULT_POINTS = 500
 

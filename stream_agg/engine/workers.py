@@ -15,6 +15,7 @@ _Z = 1.96  # intervals are at 95%
 _LEAST_CHECKS = 8.0  # answers checked for sure, before a worker gets a type
 _EXPERT, _NORMAL, _MAY_BE_GOOD = 0.9, 0.5, 0.75  # accuracies
 _NEAR_CHANCE = 0.2  # as a share of chance
+_STRAY = 0.02  # of an even share: a rarer label is a slip, not one of those that guessers pick from
 _HABIT = 0.7  # how often a uniform spammer gives one label, whatever the truth
 
 
@@ -137,7 +138,8 @@ def _accuracy(checks: _Checks, size: int, n_labels: int) -> _Accuracy:
 
 def _types(checks: _Checks, size: int, n_labels: int) -> list[WorkerType]:
     """The types of Nguyen et al. 2013, each only once the interval rules out the opposite."""
-    (accuracy, low, high), chance = _accuracy(checks, size, n_labels), 1 / n_labels
+    in_use = np.bincount(checks.given, minlength=n_labels) >= _STRAY * len(checks.given) / n_labels
+    (accuracy, low, high), chance = _accuracy(checks, size, n_labels), 1 / max(in_use.sum(), 2)
     counts = np.bincount(checks.workers.astype(np.int64) * n_labels + checks.given, minlength=size * n_labels)
     favourite = counts.reshape(size, n_labels).argmax(axis=1)[checks.workers]
     picked, due = checks.given == favourite, checks.true == favourite

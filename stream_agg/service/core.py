@@ -16,13 +16,14 @@ import msgspec
 from stream_agg import wire
 from stream_agg.engine import Settings
 from stream_agg.engine.refits import fit_here
+from stream_agg.engine.warming import warm_up
 from stream_agg.errors import StorageError
 from stream_agg.events import DEFAULT_PROJECT, Event, text
 from stream_agg.methods.contract import Fitter
 from stream_agg.results import Estimate, Notice, Refusal
 from stream_agg.service.journal import Entry, Journal, Rejected
 from stream_agg.service.publisher import Publisher
-from stream_agg.service.recovery import Keeper, warm_up
+from stream_agg.service.recovery import Keeper
 from stream_agg.service.refitter import Refitter
 from stream_agg.service.reporter import Reporter
 from stream_agg.service.submissions import Submission, changed_notes, rejected_rows, validate

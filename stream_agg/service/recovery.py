@@ -6,8 +6,6 @@ import threading
 from contextlib import suppress
 
 from stream_agg.engine import Engine, Settings
-from stream_agg.engine.standings import Standings
-from stream_agg.events import Batch
 from stream_agg.service import snapshots
 from stream_agg.service.journal import Journal
 from stream_agg.service.notices import Announcer
@@ -16,27 +14,6 @@ log = logging.getLogger(__name__)
 
 _SNAPSHOT_EVENTS = 1_000_000  # or a quarter of all, if that is more
 _SNAPSHOT_COMMITS = 20_000  # a trickle is slower to replay than a flood
-
-
-def warm_up(settings: Settings) -> None:
-    """Runs every kind of event and query on a scratch project, so that none waits for the compiler later."""
-    engine, name = Engine(Settings.of(settings.methods, repeats=settings.repeats)), "scratch"
-    answers = Batch("answer", name, list("aabbcc"), list("uvuvuv"), list("xxyyxy"), [0.0] * 6, list("123456"))
-    for batch in (
-        answers,
-        Batch("gold", name, ["a"], labels=["x"]),
-        Batch("retract", name, ["c"], ["u"]),
-        Batch("withdraw", name, ids=["6"]),
-        Batch("ban", name, workers=["u"]),
-        Batch("unban", name, workers=["u"]),
-        Batch("answer", name, ["d"] * 100, list(map(str, range(100))), ["x"] * 100),
-    ):
-        project = engine.apply(batch, 0.0)
-        with suppress(Exception):  # a method may be anyone's code; its failures on real answers are reported
-            for method in project.trackers:
-                project.explain("a", method, 0)
-            engine.refit()
-            Standings(project).refresh()
 
 
 class Keeper:
