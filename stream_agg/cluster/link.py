@@ -24,7 +24,6 @@ SHARD_ANSWERS = 500_000
 _FAN_IN = 8
 _POLL_SECONDS = 0.5
 
-logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # its failures are reported once, here
 # Scattered data is lost with its worker. Data in the graph is not.
 warnings.filterwarnings("ignore", "Sending large graph")
 
@@ -51,6 +50,8 @@ class Link:
     def __init__(
         self, address: str, patience: float, connect_seconds: float, stopped: threading.Event | None = None
     ) -> None:
+        for name in ("distributed", "distributed.client"):  # failures are reported once, by this class
+            logging.getLogger(name).setLevel(logging.CRITICAL)
         self.address = address
         self._patience = patience
         self._stopped = stopped or threading.Event()
@@ -70,11 +71,12 @@ class Link:
 
     def workers(self) -> int:
         """Those that take tasks. One that is short of memory pauses, perhaps for good."""
-        with suppress(OSError):
-            if self.client.status == "running":
-                ask = self.client.scheduler.identity
-                workers = self.client.sync(ask, n_workers=-1, callback_timeout=self._patience)["workers"]
-                return sum(worker["status"] == "running" for worker in workers.values())
+        if self.client.status == "running":
+            asked, deadline = self._start(self.client.scheduler.identity, n_workers=-1), self._deadline()
+            while not asked.done() and not self._stopped.is_set() and time.monotonic() < deadline:
+                wait([asked], _POLL_SECONDS)
+            if not asked.cancel() and not asked.exception():
+                return sum(worker["status"] == "running" for worker in asked.result()["workers"].values())
         raise self._lost()
 
     def task(self, function: Callable[..., Any], *inputs: Future, **values: Any) -> Future:
@@ -102,10 +104,7 @@ class Link:
         return futures[0]
 
     def result(self, futures: Future | list[Future]) -> Any:
-        async def gather() -> Any:
-            return await self.client.gather(futures, asynchronous=True)
-
-        pending = asyncio.run_coroutine_threadsafe(gather(), self.client.loop.asyncio_loop)
+        pending = self._start(self.client.gather, futures=futures, asynchronous=True)
         try:
             self._watch(pending)
             return pending.result()
@@ -125,16 +124,27 @@ class Link:
 
     def _watch(self, pending: Any) -> None:
         """Dask itself waits without end for a worker to join."""
-        staffed = time.monotonic()
+        deadline = self._deadline()
         while not wait([pending], _POLL_SECONDS).done:
             if self._stopped.is_set():
                 raise self._lost()
             if self.workers():
-                staffed = time.monotonic()
-            elif time.monotonic() - staffed > self._patience:
+                deadline = self._deadline()
+            elif time.monotonic() > deadline:
                 raise UnreachableError(
                     f"the cluster at {self.address} has no workers, or all are out of memory"
                 )
+
+    def _start(self, call: Callable[..., Any], **arguments: Any) -> Any:
+        """On the client's own event loop, so that the wait for it can be given up."""
+
+        async def called() -> Any:
+            return await call(**arguments)
+
+        return asyncio.run_coroutine_threadsafe(called(), self.client.loop.asyncio_loop)
+
+    def _deadline(self) -> float:
+        return time.monotonic() + self._patience
 
     def _lost(self) -> UnreachableError:
         return UnreachableError(f"the Dask scheduler at {self.address} stopped answering")
