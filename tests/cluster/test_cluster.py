@@ -116,25 +116,6 @@ def test_a_worker_killed_in_the_fourth_round_changes_nothing(cluster, spread, cr
     assert (tmp_path / "trace.killed").read_text() not in cluster.nthreads()
     assert (tmp_path / "trace").stat().st_size > 3 * 6 + 1
     assert labels_in(*(tmp_path / "killed").iterdir()).equals(labels_in(*(tmp_path / "calm").iterdir()))
-    cluster.wait_for_workers(2, timeout=120)
-
-
-def test_a_worker_killed_during_the_shuffle_changes_nothing(cluster, same, crowd, tmp_path, monkeypatch):
-    from stream_agg.cluster import batch
-
-    read, killed = batch.read_part, tmp_path / "killed"
-
-    def dying(part, options):
-        if part.path.endswith("2.parquet") and not killed.exists():
-            time.sleep(0.3)  # the other parts are on their way by now
-            killed.touch()
-            os.kill(os.getpid(), signal.SIGKILL)
-        return read(part, options)
-
-    monkeypatch.setattr(batch, "read_part", dying)
-    same(crowd / "parts", "--method", "md", shard=2100)
-    assert killed.exists()
-    cluster.wait_for_workers(2, timeout=120)
 
 
 def test_the_cluster_holds_no_more_in_a_late_round_than_in_an_early_one(cluster, spread, crowd, monkeypatch):
@@ -303,6 +284,23 @@ def test_a_log_without_answers_gives_an_empty_table(same, tmp_path):
     assert same(write_parts(tmp_path / "in", HEADER)).is_empty()
 
 
+def test_a_worker_killed_during_the_shuffle_changes_nothing(same, crowd, tmp_path, monkeypatch):
+    from stream_agg.cluster import batch
+
+    read, killed = batch.read_part, tmp_path / "killed"
+
+    def dying(part, options):
+        if part.path.endswith("2.parquet") and not killed.exists():
+            time.sleep(0.3)  # the other parts are on their way by now
+            killed.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return read(part, options)
+
+    monkeypatch.setattr(batch, "read_part", dying)
+    same(crowd / "parts", "--method", "md", shard=2100)
+    assert killed.exists()
+
+
 def test_the_command_prints_one_sorted_table_without_out(cluster, tmp_path):
     write_parts(tmp_path / "in", HEADER + "b,u,x\n", HEADER + "a,u,y\n")
     done = cli("aggregate", "in", "--method", "md", "--scheduler", cluster.scheduler.address, cwd=tmp_path)
@@ -366,6 +364,7 @@ def test_the_command_ends_when_it_loses_the_scheduler(cluster, crowd, port):
 
 
 def test_a_server_refits_on_shards_as_it_would_alone(cluster, serve, crowd, tmp_path):
+    cluster.wait_for_workers(2, timeout=120)
     methods = ["--method", "em:max_iter=5", "--method", "adaptive", "--refit-every", "1000000"]
     small_shards = os.environ | {"DASK_STREAM_AGG__SHARD_ANSWERS": "2000"}
     remote = serve(*methods, "--scheduler", cluster.scheduler.address, env=small_shards)
@@ -420,6 +419,7 @@ def test_a_server_answers_while_its_cluster_comes_and_goes(cluster, serve, port)
 
 def test_a_server_ends_at_once_while_its_refit_hangs(cluster, serve):
     server = serve("--method", "em", "--scheduler", cluster.scheduler.address)
+    cluster.wait_for_workers(2, timeout=120)
     workers = cluster.run(os.getpid).values()
     try:
         for pid in workers:
