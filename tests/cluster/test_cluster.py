@@ -118,22 +118,24 @@ def test_a_worker_killed_in_the_fourth_round_changes_nothing(cluster, spread, cr
     assert labels_in(*(tmp_path / "killed").iterdir()).equals(labels_in(*(tmp_path / "calm").iterdir()))
 
 
-def test_the_cluster_holds_no_more_in_a_late_round_than_in_an_early_one(cluster, spread, crowd, monkeypatch):
+def test_the_cluster_lets_go_of_earlier_rounds(cluster, spread, crowd, tmp_path, monkeypatch):
     from stream_agg.cluster.link import Link
 
-    held, result = [], Link.result
+    rounds, result = [], Link.result
 
-    def counting(link, futures):
-        found = result(link, futures)
-        if hasattr(found, "moved"):
-            held.append(sum(map(len, cluster.has_what().values())))
+    def held(kind):
+        return sum(str(key).lstrip("_").startswith(kind) for key in set().union(*cluster.has_what().values()))
+
+    def checked(link, futures):
+        if hasattr(found := result(link, futures), "moved"):
+            rounds.append(found)
+            eventually(lambda: [held("step"), held("add"), held("update")] == [3, 1, 1], 10)
         return found
 
-    monkeypatch.setattr(Link, "result", counting)
-    spread(crowd / "parts", "--method", "glad:max_iter=16,tol=0", shard=2100)
-    assert len(held) == 16
-    assert min(held[-4:]) <= max(held[:4])
-    eventually(lambda: not cluster.who_has())
+    monkeypatch.setattr(Link, "result", checked)
+    spread(crowd / "parts", "--method", "glad:max_iter=6,tol=0", "--out", tmp_path / "out", shard=2100)
+    assert len(rounds) == 6
+    eventually(lambda: held("") == 0)
 
 
 @pytest.mark.parametrize(
