@@ -53,6 +53,7 @@ class Sink(Protocol):
 
 class Source(ABC):
     name: str  # shown in stats and messages, so it holds no secret
+    names_projects = False  # it has a project for each of its platform's questions
 
     def __init__(self, name: str) -> None:
         self.name = name

@@ -133,7 +133,7 @@ def test_turncoats_are_found_near_their_turn_and_nobody_else_is():
     crowd = simulate(TURNCOATS)
     project, turned = fed(crowd.answers), crowd.workers.drop_nulls("turns_at")["worker"]
     drifts = project.trackers["adaptive"].drifts()
-    named = {project.ledger.workers.names[drift.worker] for drift in drifts}
+    named = {project.ledger.workers.listed()[drift.worker] for drift in drifts}
     assert named <= set(turned)
     assert len(drifts) == len(named) >= 0.8 * len(turned)  # a weak worker has little to fall from
     for drift in drifts:

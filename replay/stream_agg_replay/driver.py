@@ -179,8 +179,8 @@ class Driver:
         return bool(len(rows))
 
     def _closed(self, items: list[str]) -> Flags:
-        project, find = self._project, self._project.ledger.items.find
-        codes = np.array([find(item, -1) for item in items], np.int32)
+        project = self._project
+        codes = project.ledger.items.find_all(items)
         closed: Flags = codes >= 0
         decisions = project.decide(codes[closed])[0]
         full = decisions["answers"] >= (project.settings.max_answers or math.inf)

@@ -79,7 +79,7 @@ class Scoreboard:
         return np.append(seen, np.zeros(len(self._key.codes) - len(seen), _ITEM))
 
     def _make_room(self) -> None:
-        if names := self._project.ledger.items.names[self._known :]:
+        if names := self._project.ledger.items.listed(self._known):
             new = slice(self._known, self._known + len(names))
             self._items, self._known = grown(self._items, new.stop), new.stop
             self._items["truth"][new] = list(map(self._key.codes.get, names, repeat(_UNSCORED)))

@@ -100,6 +100,7 @@ def _server_options(c: configuration.Config, sources_folder: Path | None) -> "Se
     from stream_agg_adapters.feeds import make_sources
 
     project = text(c.project or DEFAULT_PROJECT, "--project")
+    sources = make_sources([c.source] if isinstance(c.source, str) else c.source, sources_folder)
     options = ServerOptions(
         data=Path(c.data or DEFAULT_DATA),
         listen=Address.parse(c.listen or DEFAULT_ADDRESS),
@@ -107,8 +108,8 @@ def _server_options(c: configuration.Config, sources_folder: Path | None) -> "Se
         project=project,
         token=find_token(Path(c.token_file) if c.token_file else None),
         tls=_tls(c.tls_cert, c.tls_key),
-        gold=_gold(c.gold, project) if c.gold else (),
-        sources=make_sources([c.source] if isinstance(c.source, str) else c.source, sources_folder),
+        gold=_gold(c.gold, project if c.project or not any(s.names_projects for s in sources) else None),
+        sources=sources,
     )
     if c.scheduler is None:
         return options
@@ -118,10 +119,19 @@ def _server_options(c: configuration.Config, sources_folder: Path | None) -> "Se
     return replace(options, fit=cluster.fit, sources=[*options.sources, cluster])
 
 
-def _gold(path: str, project: str) -> list[Event]:
+def _gold(path: str | None, project: str | None) -> list[Event]:
+    """`project` is that of rows that name none; None where no feed would send answers to the default one."""
+    if not path:
+        return []
     from stream_agg_adapters.files import read_labels
 
-    rows = read_labels(path).frame.iter_rows(named=True)
+    frame = read_labels(path).frame
+    if project is None and "project" not in frame:
+        raise InputError(
+            f"--gold {path}: this feed has a project for each question, so name the question "
+            "with --project, or in a project column"
+        )
+    rows = frame.iter_rows(named=True)
     return [Event("gold", row.get("project", project), row["item"], label=row["label"]) for row in rows]
 
 

@@ -9,12 +9,13 @@ from collections import Counter
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import polars as pl
 
 from stream_agg.batch import WholeLog
 from stream_agg.cluster import shards
+from stream_agg.cluster.drifts import split_at_drifts
 from stream_agg.cluster.link import Future, Link, scheduler_address, shard_answers
 from stream_agg.cluster.output import Output
 from stream_agg.cluster.parts import Part, Survey, find_parts, place, read_part, survey, with_project
@@ -141,6 +142,8 @@ class _Project:
         loaded = link.tasks(shards.load, frames, **self._about)
         crowd = link.combined(shards.merge_workers, _field(link, loaded, "workers"))
         self._votes = link.tasks(shards.renumbered, loaded, [crowd] * len(loaded))
+        watches_drift = isinstance(self._method, Adaptive) and self._method.drift
+        self._times = _field(link, loaded, "times") if watches_drift else []
         self._rosters, self.counts = _field(link, loaded, "roster"), _field(link, loaded, "counts")
 
     def label(self) -> list[Future]:
@@ -152,17 +155,23 @@ class _Project:
                 f"{method.name} needs answers to gold items, and there are none{where}: give --gold"
             )
         log.info("fitting %s%s on %s shards", method.name, where, len(counts))
-        if isinstance(method, Adaptive) and method.drift and not any(found["untimed"] for found in counts):
-            log.warning(
-                "on shards, %s runs as with drift=false: it will not notice workers who get worse",
-                method.name,
-            )
-        votes, self._votes = [self._votes[n] for n in voted], []
-        fitted = fit_in_rounds(link, method, votes, None).probabilities if voted else []
+        timed = not any(found["untimed"] for found in counts)
+        fitted = self._fit(voted, timed) if voted else []
         by_shard = dict(zip(voted, fitted, strict=True))
         return link.tasks(
             shards.decide, self._rosters, list(map(by_shard.get, range(len(counts)))), **self._about
         )
+
+    def _fit(self, voted: list[int], timed: bool) -> list[Future]:
+        """What `fit_log` does in one process."""
+        link, method = self._link, self._method
+        votes, self._votes = [self._votes[n] for n in voted], []
+        times, self._times = [self._times[n] for n in voted if timed and self._times], []
+        fitted = fit_in_rounds(link, method, votes, None)
+        if times and (split := split_at_drifts(link, cast(Adaptive, method), votes, times, fitted.params)):
+            del votes, times, fitted
+            fitted = fit_in_rounds(link, method, split, None)
+        return fitted.probabilities
 
 
 def _field(link: Link, futures: list[Future], name: str) -> list[Future]:

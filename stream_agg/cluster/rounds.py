@@ -30,7 +30,7 @@ def _size_of_votes(votes: Votes) -> int:
 
 
 def runs_on_shards(method: Method) -> bool:
-    """Rounds alone would skip what a fit of its own adds. Of `adaptive` that is known: drift detection."""
+    """Rounds alone would skip what a fit of its own adds. `adaptive`'s is in `drifts`."""
     kind = type(method)
     usual = Adaptive if issubclass(kind, Adaptive) else RoundMethod
     return issubclass(kind, usual) and all(

@@ -34,6 +34,7 @@ class Loaded(NamedTuple):
     counts: Counter[str]
     workers: pl.Series  # in this shard's own numbering
     votes: Votes
+    times: Floats  # per vote
     roster: Roster
 
 
@@ -54,14 +55,15 @@ def load(shard: Any, settings: Settings, project: str, labels: list[str]) -> Loa
     log = WholeLog(settings)
     ledger = log.ledgers[project] = _ledger(settings, project, labels)
     log.add(in_order(shard))
-    votes, names = ledger.votes(), pl.Series(ledger.items.names, dtype=pl.String)
+    votes, names = ledger.votes(), pl.Series(ledger.items.listed(), dtype=pl.String)
     counts = _counts(log) + Counter(items=votes.n_items, gold=int((votes.gold >= 0).sum()))
-    counts["untimed"] = int(np.isnan(ledger.tables.times[votes.rows]).sum())
+    times = ledger.tables.times[votes.rows]
+    counts["untimed"] = int(np.isnan(times).sum())
     workers = pl.Series(ledger.workers.decode(votes.worker_codes), dtype=pl.String)
     roster = Roster(
         names, ledger.tables.items[: len(names)].copy(), ledger.answered_items(), votes.item_codes
     )
-    return Loaded(counts, workers, votes, roster)
+    return Loaded(counts, workers, votes, times, roster)
 
 
 def merge_workers(lists: list[pl.Series]) -> pl.Series:

@@ -14,7 +14,7 @@ from stream_agg.engine.windowed import WindowedTracker
 from stream_agg.errors import InputError
 from stream_agg.events import Batch
 from stream_agg.ledger import Ledger
-from stream_agg.ledger.names import distinct
+from stream_agg.ledger.columns import distinct
 from stream_agg.ledger.rows import Records
 from stream_agg.methods.contract import Tracker
 from stream_agg.results import NO_LABEL, STATUSES, Decided, Estimate, Explanation, Vote
@@ -34,7 +34,7 @@ class Project:
             for method in settings.methods
         }
         self.schedules = {
-            method.name: Schedule(method, settings.refit_every)
+            method.name: Schedule(method, settings.refit_every, settings.window)
             for method in settings.methods
             if self.trackers[method.name].refits
         }
@@ -108,9 +108,10 @@ class Project:
 
     def estimate(self, item: str, method: str | None, seq: int) -> Estimate:
         """An unseen item has no label and no answers."""
-        code, name = self.ledger.items.find(item), method or self.default
-        decisions, probabilities = self.decide(np.array(() if code is None else (code,), np.int32), name)
-        if code is None:
+        codes, name = self.ledger.items.find_all((item,)), method or self.default
+        seen = codes.item() >= 0
+        decisions, probabilities = self.decide(codes if seen else codes[:0], name)
+        if not seen:
             return Estimate(item, None, None, {}, 0, "open" if self.decider else None, False, name, seq)
         confidence, answers, label, status, tied = decisions.item(0)
         if label == NO_LABEL:
@@ -122,7 +123,7 @@ class Project:
     def explain(self, item: str, method: str | None, seq: int) -> Explanation:
         estimate, listed = self.estimate(item, method, seq), []
         if estimate.answers:
-            votes = self.ledger.votes(np.array([self.ledger.items.find(item)], np.int32))
+            votes = self.ledger.votes(self.ledger.items.find_all((item,)))
             workers = self.ledger.workers.decode(votes.worker_codes[votes.workers])
             labels = [self.ledger.labels.names[label] for label in votes.labels]
             listed = list(map(Vote, workers, labels, self.trackers[estimate.method].weights(votes).tolist()))

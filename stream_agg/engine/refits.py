@@ -20,6 +20,7 @@ class Schedule:
 
     method: Method
     every: Span | None
+    window: Span
     covered: int = 0  # events that the installed fit has seen
     started: int = 0  # events at the last start, even if that job failed
     started_at: float | None = None
@@ -29,13 +30,12 @@ class Schedule:
     error: str | None = None
 
     def events_until_due(self, events: int) -> float:
-        if self.every and self.every.timed:
-            return math.inf
-        return (
-            self.started
-            + (self.every.amount if self.every else self.method.refit_after(self.fitted))
-            - events
-        )
+        if self.every:
+            return math.inf if self.every.timed else self.started + self.every.amount - events
+        interval: float = self.method.refit_after(self.fitted)
+        if not self.window.timed:  # or some answers would pass through the window between two fits
+            interval = min(interval, self.window.amount)
+        return self.started + interval - events
 
     def due_at(self) -> float:
         """The stream time from which any new event makes a refit due."""

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from stream_agg.engine.settings import Settings
 from stream_agg.events import Batch, Rejection
 from stream_agg.ledger import Ledger
+from stream_agg.ledger.columns import distinct
 from stream_agg.ledger.labels import Labels
-from stream_agg.ledger.names import distinct
 from stream_agg.limits import MAX_PROJECTS
 
 

@@ -41,7 +41,7 @@ class _Accuracy(NamedTuple):
 def worker_reports(ledger: Ledger, only: str | None = None) -> Callable[[], list[WorkerReport]]:
     """Freezes the ledger now, and returns work for any thread: a report on every worker who has answers,
     banned ones too, sorted by name, or on `only` that one."""
-    window, names, labels = ledger.freeze(), ledger.workers.names.copy(), ledger.labels.names.copy()
+    window, names, labels = ledger.freeze(), ledger.workers.listed(), ledger.labels.names.copy()
     banned = ledger.tables.workers["banned"][: len(names)].copy()
     return partial(
         _reports, window, ledger.rows_by(np.flatnonzero(banned).astype(np.int32)), banned, names, labels, only

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from stream_agg.arrays import Ints
-from stream_agg.ledger.names import Coded, distinct
+from stream_agg.ledger.columns import Coded, distinct
 from stream_agg.limits import MAX_LABELS
 
 
@@ -65,7 +65,7 @@ class Labels:
         self.codes[spelling] = self.codes[label]
 
     def encode(self, column: Sequence[str]) -> Ints:
-        if isinstance(column, Coded):
+        if type(column) is Coded:
             return self.encode(column.names)[column.codes]
         try:
             return np.fromiter(map(self.codes.__getitem__, column), np.int32, len(column))

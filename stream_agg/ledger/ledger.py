@@ -43,7 +43,8 @@ class Ledger:
         )
         self.totals = self.tables.totals[0]
         self.totals["rows"] = 1
-        self._ids, self._id_table = Names([""]), np.zeros(1, r.ID)
+        self._ids, self._id_table = Names(), np.zeros(0, r.ID)
+        self._encode_ids([""])  # code 0 is "no id"
         self._regolded: list[tuple[int, Ints]] = []
         self._rule = _RULES[repeats]
         self._listener = listener or (lambda changes: None)
@@ -117,7 +118,7 @@ class Ledger:
         t, rows = self.tables, self.n_rows
         floored = np.flatnonzero(t.rows["has_floor"][:rows])
         return {
-            "names": [names.names.copy() for names in (self.items, self.workers, self._ids)],
+            "names": [names.state() for names in (self.items, self.workers, self._ids)],
             "spellings": list(self.labels.codes),
             "rows": _copy(t.rows[:rows]),
             "times": t.times[:rows].copy(),
@@ -133,7 +134,8 @@ class Ledger:
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.items, self.workers, self._ids = map(Names, state["names"])
+        for names, text in zip((self.items, self.workers, self._ids), state["names"], strict=True):
+            names.restore(text)
         self.labels.encode(state["spellings"])
         floors = np.zeros(len(state["rows"]))
         floors[state["floored"]] = state["floors"]
@@ -164,11 +166,11 @@ class Ledger:
             if self.n_rows > 1:
                 r.index_pairs(t.rows, t.slots, slots)
             t = t._replace(slots=slots)
-        if len(self.items.names) > len(t.items):
+        if self.items.count > len(t.items):
             items = grown(t.items, len(self.items))
             items["gold"][len(t.items) :] = r.NO_GOLD
             t = t._replace(items=items, unsettled=padded(t.unsettled, items.shape))
-        if len(self.workers.names) > len(t.workers):
+        if self.workers.count > len(t.workers):
             t = t._replace(workers=grown(t.workers, len(self.workers)))
         self.tables = t
         return t

@@ -15,7 +15,7 @@ from stream_agg.errors import InputError
 from stream_agg.ledger import Votes
 from stream_agg.methods.contract import Fit, Method, Params
 
-_VOTES_PER_THREAD = 50_000
+_VOTES_PER_THREAD = 20_000
 _MOST_THREADS = 8
 
 

@@ -129,8 +129,9 @@ class Announcer:
         if len(found) == board.drifts_seen:
             return []
         board.drifts_seen, said, new = len(found), Counter(worker for worker, _, _ in board.drifts), []
-        for drift in found:
-            said[worker := project.ledger.workers.names[drift.worker]] -= 1
+        workers = project.ledger.workers.decode(np.array([drift.worker for drift in found], np.int32))
+        for worker, drift in zip(workers, found, strict=True):
+            said[worker] -= 1
             if said[worker] < 0:
                 new.append((worker, float(drift.before), float(drift.after)))
         board.drifts += new
@@ -143,7 +144,7 @@ class Announcer:
         codes = np.array(
             [project.ledger.labels.codes.get(name, -2) + 1 if name else 0 for name in block.labels]
         )
-        items = np.array([project.ledger.items.find(item, -1) for item in block.items], np.int32)
+        items = project.ledger.items.find_all(block.items)
         _note(board, items[items >= 0], codes[changes["label"]][items >= 0], changes["status"][items >= 0])
         board.drifts += block.drifts
         self.last = block.last

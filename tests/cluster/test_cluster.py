@@ -190,17 +190,12 @@ def test_retractions_gold_lines_and_ids(same, tmp_path):
     assert same(folder)["label"].to_list() == ["x", "y", "x", "y"]
 
 
-def test_a_project_that_fits_in_one_shard_keeps_drift_detection(same, spread, tmp_path, caplog):
-    caplog.set_level(logging.INFO)
+def test_workers_who_get_worse_are_noticed_across_shards(same, tmp_path):
     turning = {"items": 1500, "workers": 12, "answers_per_item": 5, "turncoats": {"share": 0.5}}
-    folder = write_parts(tmp_path / "in", simulate(msgspec.convert(turning, Scenario), 1).answers.write_csv())
-    whole = same(folder, shard=10_000)
-    assert "drift=false" not in caplog.text
+    answers = simulate(msgspec.convert(turning, Scenario), 1).answers.sample(fraction=1, shuffle=True, seed=1)
+    folder = write_parts(tmp_path / "in", answers.write_csv())
     aggregate(folder / "part-0.csv", "--method", "adaptive:drift=false", "--out", tmp_path / "steady.csv")
-    spread(folder, "--out", tmp_path / "split.csv", shard=4000)
-    assert "drift=false" in caplog.text
-    assert labels_in(tmp_path / "split.csv")["label"].equals(labels_in(tmp_path / "steady.csv")["label"])
-    assert not labels_in(tmp_path / "split.csv")["label"].equals(whole["label"])
+    assert not same(folder, shard=2500)["label"].equals(labels_in(tmp_path / "steady.csv")["label"])
 
 
 @pytest.mark.parametrize(

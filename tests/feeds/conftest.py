@@ -88,7 +88,7 @@ class Fed:
     def votes(self, project="default"):
         """Sorted, each as "item worker label"."""
         found = self.service.engine.project(project)
-        items = list(found.ledger.items.names)
+        items = found.ledger.items.listed()
         return sorted(f"{i} {v.worker} {v.label}" for i in items for v in found.explain(i, None, 0).votes)
 
     def rejections(self):

@@ -29,8 +29,6 @@ def test_urls_as_people_type_them(written, name, monkeypatch):
 @pytest.mark.parametrize(
     ("written", "cause"),
     [
-        ("mqtt://ann:hunter2@host/a", "set MQTT_PASSWORD"),
-        ("mqtt://ann@host/a?password=hunter2", "set MQTT_PASSWORD"),
         ("mqtt://ann:12/hunter2@host/a", "an MQTT URL is"),
         ("mqtt://host", "an MQTT URL is"),
         ("mqtt://host/a#", "must each fill a level"),

@@ -9,7 +9,8 @@ import pytest
 from stream_agg.errors import InputError
 from stream_agg.events import Event
 from stream_agg_adapters import read, read_log
-from stream_agg_adapters.platforms.zooniverse import classification_events
+from stream_agg_adapters.platforms.responses import events_of
+from stream_agg_adapters.platforms.zooniverse import response_of
 
 
 def table(header, *rows):
@@ -185,8 +186,10 @@ class TestZooniverse:
     def test_a_classification_from_caesar(self):
         body = {"id": 5, "subject_id": 9, "user_id": None, "created_at": "1970-01-01T00:01:00Z"}
         body["annotations"] = {"T0": [{"task": "T0", "value": 0}]}
-        assert classification_events(body) == [Event("answer", "T0", "9", "not-logged-in-5", "0", 60, "5")]
-        named = classification_events(body | {"user_id": 3}, prefix="w7/", answer_texts={"T0": ["Yes", "No"]})
+        assert events_of(response_of(body, None), {}) == [
+            Event("answer", "T0", "9", "not-logged-in-5", "0", 60, "5")
+        ]
+        named = events_of(response_of(body | {"user_id": 3}, {"T0": ["Yes", "No"]}), {}, "w7/")
         assert named == [Event("answer", "w7/T0", "9", "3", "Yes", 60, "5")]
 
 

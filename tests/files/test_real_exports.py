@@ -8,7 +8,8 @@ import pytest
 
 from stream_agg.errors import InputError
 from stream_agg_adapters import ReadOptions, read, read_log
-from stream_agg_adapters.platforms.label_studio import annotation_events
+from stream_agg_adapters.platforms.label_studio import response_of
+from stream_agg_adapters.platforms.responses import events_of
 
 
 @pytest.fixture
@@ -113,8 +114,8 @@ def test_label_studio_flat_lists_the_candidates(exports):
 
 def test_label_studio_webhook_and_export_agree(exports):
     bodies = (exports / "label_studio/webhooks.jsonl").read_text().splitlines()
-    live = annotation_events(json.loads(bodies[7])["annotation"], {"topics": ["a", "b"]})
+    live = events_of(response_of(json.loads(bodies[7])["annotation"]), {"topics": ["a", "b"]})
     exported = read(exports / "label_studio/export.json").filter(id="2")
     answers = [(e.op, e.project, e.item, e.worker, e.label, e.time, e.id) for e in live if e.op == "answer"]
     assert answers == exported.rows()
-    assert annotation_events(json.loads(bodies[3])["annotation"]) == []  # a skip
+    assert events_of(response_of(json.loads(bodies[3])["annotation"]), {}) == []  # a skip

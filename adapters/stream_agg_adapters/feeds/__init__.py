@@ -9,7 +9,7 @@ import msgspec
 from stream_agg.errors import InputError
 from stream_agg.events import text
 from stream_agg.sources import Source
-from stream_agg_adapters.feeds.broker import refuse_password_in, url_options
+from stream_agg_adapters.feeds.broker import url_options, warn_of_password_in
 
 T = TypeVar("T")
 Table = dict[str, Any]
@@ -49,7 +49,7 @@ def _table(entry: str | Mapping[str, Any], folder: Path | None) -> Table:
         )
     if kind == "mqtt":
         if folder is None:
-            refuse_password_in(str(table["url"]))
+            warn_of_password_in(str(table["url"]))
         table = url_options(str(table["url"])) | table
     for key, value in table.items():
         if folder and key.endswith("_file") and isinstance(value, str):

@@ -25,6 +25,8 @@ class ArgillaOptions(HookOptions, kw_only=True):
 
 
 class ArgillaSource(Source):
+    names_projects = True
+
     def __init__(self, options: ArgillaOptions) -> None:
         path = options.path or "/hooks/argilla"
         super().__init__(f"argilla {path}")

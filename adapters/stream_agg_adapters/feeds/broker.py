@@ -1,5 +1,6 @@
 """Where an MQTT broker is, and how to be let in."""
 
+import logging
 import re
 import ssl
 from collections.abc import Mapping
@@ -40,9 +41,9 @@ def url_options(url: str) -> dict[str, Any]:
     return found | {key: unquote(parts[key]) for key in ("username", "password") if parts[key]}
 
 
-def refuse_password_in(url: str) -> None:
+def warn_of_password_in(url: str) -> None:
     if "password" in url_options(url):
-        raise InputError(
+        logging.getLogger(__name__).warning(
             "other users can read a password on the command line: "
             f"write mqtt://USER@HOST:PORT/TOPIC, and set {_PASSWORD_VARIABLE} or {_PASSWORD_VARIABLE}_FILE"
         )

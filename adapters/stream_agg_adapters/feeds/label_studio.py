@@ -56,6 +56,8 @@ class _Progress:
 class LabelStudioSource(Source):
     """`is_alone`: no other project is followed, so question names need nothing to set them apart."""
 
+    names_projects = True
+
     def __init__(self, options: LabelStudioOptions, is_alone: bool = True) -> None:
         self._options, self._site = options, Site.parse(options.url)
         super().__init__(f"{self._site.base}/projects/{self._site.project}")

@@ -17,8 +17,8 @@ from stream_agg_adapters.feeds.broker import (
     Broker,
     BrokerOptions,
     check_publishable,
-    refuse_password_in,
     url_options,
+    warn_of_password_in,
 )
 from stream_agg_adapters.feeds.mapping import FieldMapping, Lines
 from stream_agg_adapters.feeds.mqtt_link import Link, connected
@@ -160,7 +160,7 @@ async def publish(url: str, messages: AsyncIterable[bytes]) -> None:
     Raises `InputError` for a bad URL, `UnreachableError` if the connection fails, and `ServerError` if the
     broker refuses a message.
     """
-    refuse_password_in(url)
+    warn_of_password_in(url)
     try:
         broker = Broker.of(msgspec.convert(url_options(url) | {"url": url}, BrokerOptions))
     except msgspec.ValidationError as error:

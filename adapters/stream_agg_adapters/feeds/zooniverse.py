@@ -30,6 +30,8 @@ class ZooniverseOptions(HookOptions, kw_only=True):
 
 
 class ZooniverseSource(Source):
+    names_projects = True
+
     def __init__(self, options: ZooniverseOptions) -> None:
         path = options.path or "/hooks/zooniverse"
         super().__init__(f"zooniverse {path}")

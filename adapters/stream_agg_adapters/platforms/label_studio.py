@@ -5,7 +5,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from stream_agg.errors import InputError
-from stream_agg.events import Event, seconds, text
+from stream_agg.events import seconds, text
 from stream_agg_adapters.platforms.export import (
     TIME,
     Export,
@@ -18,24 +18,15 @@ from stream_agg_adapters.platforms.export import (
     required,
 )
 from stream_agg_adapters.platforms.responses import (
-    NO_MULTI_SELECT,
     Choices,
     Options,
     Response,
-    events_of,
     labels_of,
     not_a_label,
 )
 
 _OWN_COLUMNS = ("id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement")
 _REGION = {"start", "end", "x", "y", "points", "rle", "ranges", "sequence"}
-
-
-def annotation_events(
-    annotation: Mapping[str, Any], multi_select: Options = NO_MULTI_SELECT, prefix: str = ""
-) -> list[Event]:
-    """An annotation's answers, and its gold if it is ground truth. A skip has none."""
-    return events_of(response_of(annotation), multi_select, prefix)
 
 
 def multi_select_of(label_config: str) -> Options:

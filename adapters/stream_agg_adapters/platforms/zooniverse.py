@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Any
 
 from stream_agg.errors import InputError
-from stream_agg.events import Event, seconds, text
+from stream_agg.events import seconds, text
 from stream_agg_adapters.platforms.export import (
     TIME,
     Export,
@@ -17,11 +17,8 @@ from stream_agg_adapters.platforms.export import (
     required,
 )
 from stream_agg_adapters.platforms.responses import (
-    NO_MULTI_SELECT,
     Choices,
-    Options,
     Response,
-    events_of,
     labels_of,
     not_a_label,
 )
@@ -29,16 +26,6 @@ from stream_agg_adapters.platforms.responses import (
 Task = Mapping[str, Any]
 
 _LOOKUP_FAILED = "unknown answer label"
-
-
-def classification_events(
-    classification: Mapping[str, Any],
-    multi_select: Options = NO_MULTI_SELECT,
-    prefix: str = "",
-    answer_texts: Mapping[str, Sequence[str]] | None = None,
-) -> list[Event]:
-    """A classification from Caesar. Its answers are indexes into `answer_texts[task]`, if that is given."""
-    return events_of(response_of(classification, answer_texts), multi_select, prefix)
 
 
 def response_of(

@@ -101,6 +101,11 @@ def confirm(worker: int, rows: Ints, verdicts: Verdicts) -> list[Drift]:
 
 def find_all(votes: Votes, records: Singles, rule: Rule) -> list[Drift]:
     """The drifts in a whole log, taking its rows as the order of time."""
+    return find_among(*judge_all(votes, records, rule), votes.worker_codes, 1)
+
+
+def judge_all(votes: Votes, records: Singles, rule: Rule) -> tuple[Ints, Verdicts]:
+    """Each row's voter and verdict."""
     hits, misses = records[:, HITS], records[:, MISSES]
     accuracy = (hits.sum(axis=1) + rule.accuracy) / ((hits + misses).sum(axis=1) + 1)
     rates = (hits + rule.shrinkage * accuracy[:, None]) / (hits + misses + rule.shrinkage)
@@ -108,9 +113,15 @@ def find_all(votes: Votes, records: Singles, rule: Rule) -> list[Drift]:
 
     size = int(votes.rows.max(initial=0)) + 1
     voters, verdicts = np.zeros(size, np.int32), np.zeros(size, np.int8)
-    screens, suspects = np.zeros(len(records), SCREEN), np.zeros(len(records), np.bool_)
     columns, scratch = (votes.starts, votes.workers, votes.labels), np.empty((SCRATCH_ROWS, records.shape[2]))
-    _screen_all(*columns, votes.rows, skills, rule, scratch, voters, verdicts, screens, suspects)
+    _judge_all(*columns, votes.rows, skills, rule, scratch, voters, verdicts)
+    return voters, verdicts
+
+
+def find_among(voters: Ints, verdicts: Verdicts, worker_codes: Ints, pace: int) -> list[Drift]:
+    """From all the rows of some workers, in order of time. They are one in `pace` of the log's rows."""
+    screens, suspects = np.zeros(len(worker_codes), SCREEN), np.zeros(len(worker_codes), np.bool_)
+    _screen_all(voters, verdicts, pace, screens, suspects)
     if not suspects.any():
         return []
     rows = np.flatnonzero(suspects[voters] & (verdicts != UNJUDGED)).astype(np.int32)
@@ -118,7 +129,7 @@ def find_all(votes: Votes, records: Singles, rule: Rule) -> list[Drift]:
     return [
         found
         for own in np.split(rows, np.flatnonzero(np.diff(voters[rows])) + 1)
-        for found in confirm(int(votes.worker_codes[voters[own[0]]]), own, verdicts[own])
+        for found in confirm(int(worker_codes[voters[own[0]]]), own, verdicts[own])
     ]
 
 
@@ -154,7 +165,7 @@ def _steepest_fall(agreed: NDArray[np.bool_]) -> int:
 
 
 @kernel
-def _screen_all(
+def _judge_all(
     starts: Ints,
     workers: Ints,
     labels: Ints,
@@ -164,8 +175,6 @@ def _screen_all(
     scratch: Floats,
     voters: Ints,
     verdicts: Verdicts,
-    screens: Records,
-    suspects: NDArray[np.bool_],
 ) -> None:
     for item in range(len(starts) - 1):
         for label in range(scratch.shape[1]):
@@ -175,6 +184,12 @@ def _screen_all(
         for vote in range(starts[item], starts[item + 1]):
             voters[rows[vote]] = workers[vote]
             verdicts[rows[vote]] = verdict(scratch, labels[vote], skills[workers[vote]], rule)
+
+
+@kernel
+def _screen_all(
+    voters: Ints, verdicts: Verdicts, pace: int, screens: Records, suspects: NDArray[np.bool_]
+) -> None:
     for row in range(len(voters)):
-        if verdicts[row] and suspect(screens, voters[row], verdicts[row] == AGREES, row):
+        if verdicts[row] and suspect(screens, voters[row], verdicts[row] == AGREES, row * pace):
             suspects[voters[row]] = True

@@ -27,7 +27,9 @@ from stream_agg.methods.contract import Fit, Params, Tracker
 from stream_agg.methods.rounds import RoundMethod, Sweep, Total
 from stream_agg.methods.steps import weighted_votes
 
-_LEAST_GROWTH, _LARGE_FIT = 1 / 6, 1_000_000  # between refits, votes grow by a sixth at first and then double
+_LEAST_GROWTH, _MOST_GROWTH = 0.25, 2.0  # of the votes, between refits
+_DOUBLING_FIT = 100_000  # the size at which they double
+_SMALL_STEP = 400  # up to here they double too: a refit has a fixed cost that few answers cannot bear
 
 
 @dataclass(frozen=True)
@@ -71,9 +73,8 @@ class Adaptive(RoundMethod):
         return plain
 
     def fit(self, votes: Votes, start: Params | None) -> Fit:
-        if votes.n_workers * votes.n_labels > len(
-            votes.rows
-        ):  # a thread's copy of the records outweighs its work
+        # Then a thread's copy of the records would outweigh its work.
+        if votes.n_workers * votes.n_labels > len(votes.rows):
             return self._fit_shards([votes], None, map)
         return super().fit(votes, None)
 
@@ -117,8 +118,8 @@ class Adaptive(RoundMethod):
 
     def refit_after(self, fitted: int) -> int:
         """Early fits learn the most and cost the least."""
-        growth = min(max(math.sqrt(fitted / _LARGE_FIT), _LEAST_GROWTH), 1)
-        return max(100, int(fitted * growth))
+        growth = min(max(math.sqrt(fitted / _DOUBLING_FIT), _LEAST_GROWTH), _MOST_GROWTH)
+        return max(100, min(fitted, _SMALL_STEP), int(fitted * growth))
 
     def tracker(self, ledger: Ledger) -> Tracker:
         from stream_agg.methods.adaptive.tracker import AdaptiveTracker

@@ -6,7 +6,7 @@ ledger's is already that of the whole batch.
 
 import numpy as np
 
-from stream_agg.arrays import Flags, Floats, Ints, inlined, kernel
+from stream_agg.arrays import Flags, Floats, Ints, inlined, kernel, prefetch
 from stream_agg.ledger.rows import Records
 from stream_agg.methods.adaptive.crowd import Rule
 from stream_agg.methods.adaptive.drift import AGREES, DISAGREES, Verdicts, suspect, verdict
@@ -30,10 +30,10 @@ ITEM = np.dtype([(name, "i4") for name in ("newest", "votes", "length", "stale")
 WORKER = np.dtype([(name, "i4") for name in ("newest", "first_record", "record")], align=True)
 # A record holds its worker's rows from `since` on. Record 0 is unused, and its `since` counts the others.
 LINEAGE = np.dtype([("since", "i4"), ("earlier", "i4")], align=True)
-ROWS, VOTERS, LABELS, SUSPECTS, BUFFER_ROWS = range(5)
+ROWS, VOTERS, LABELS, SUSPECTS, CHAINS, BUFFER_ROWS = range(6)
 
 _SMALL_ITEM = 8  # scored whole on every change; larger ones once a third of their rows are new
-_AHEAD = 32
+_AHEAD = 10
 _SETTLED = 0.3  # the most doubt on a large item that still judges a new vote
 
 
@@ -52,23 +52,6 @@ def _nudge(scratch: Floats, probabilities: Singles, item: Code, power: float) ->
         scratch[ODDS, label] = probabilities[item, label] * scratch[ODDS, label] ** power
     normalise(scratch)
     publish(scratch, probabilities, item)
-
-
-@inlined
-def _warm_cache(
-    changes: Ints, first: int, rows: Records, known: Records, items: Records, shares: Singles, cursors: Ints
-) -> int:
-    """Reads what the next few changes will need, side by side so that the cache misses overlap.
-    The sum means nothing, but without it the reads would be optimised away."""
-    count, total = min(_AHEAD, len(cursors), len(changes) - first), 0
-    for n in range(count):
-        row = rows[abs(changes[first + n])]
-        cursors[n], item = row["earlier_on_item"], row["item"]
-        total += items[item]["votes"] + known[item]["gold"] + int(shares[item, 0])
-    for _ in range(4):
-        for n in range(count):
-            cursors[n] = rows[cursors[n]]["earlier_on_item"]
-    return total
 
 
 @kernel
@@ -101,9 +84,24 @@ def follow(
     Without `recount` the rows only name items to score again. `known` is the ledger's table of items.
     """
     n_labels, found, voters, labels = len(prior), buffer[ROWS], buffer[VOTERS], buffer[LABELS]
+    chains = buffer[CHAINS]
+    chains[:_AHEAD] = 0
     for done in range(len(changes)):
-        if done % _AHEAD == 0:
-            found[0] = _warm_cache(changes, done, rows, known, items, shares, found)
+        # Fetch ahead for the coming changes: their items, and one step further down each item's chain.
+        coming = rows[abs(changes[min(done + _AHEAD, len(changes) - 1)])]
+        chains[done % _AHEAD] = coming["earlier_on_item"]
+        prefetch(rows, coming["earlier_on_item"])
+        prefetch(items, coming["item"])
+        prefetch(known, coming["item"])
+        prefetch(shares, coming["item"])
+        prefetch(probabilities, coming["item"])
+        for age in range(2, _AHEAD, 2):
+            row = chains[(done - age) % _AHEAD]
+            prefetch(counted, row)
+            prefetch(verdicts, row)
+            chains[(done - age) % _AHEAD] = rows[row]["earlier_on_item"]
+            prefetch(rows, rows[row]["earlier_on_item"])
+
         row, sign, suspects = abs(changes[done]), 1 if changes[done] > 0 else -1, 0
         code, given = np.uint32(rows[row]["item"]), np.uint32(rows[row]["label"])
         item, worker, gold = items[code], workers[rows[row]["worker"]], known[code]["gold"]

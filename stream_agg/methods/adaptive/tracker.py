@@ -226,9 +226,8 @@ class AdaptiveTracker(Tracker):
         self._state = state = _State(*map(padded, self._state, shapes))
         self._shared = padded(self._shared, blank_sums(width).shape)
         crowd = self._method.crowd(self._shared)
-        crowd.per_error[:] = (
-            0  # the crowd's errors date from the last fit, so an item's own are not taken out
-        )
+        # The crowd's errors date from the last fit, so an item's own are not taken out.
+        crowd.per_error[:] = 0
         scratch, moves = np.empty((SCRATCH_ROWS, width)), np.empty((1, width), np.float32)
-        buffers = scratch, moves, np.empty(rows), np.empty((online.BUFFER_ROWS, rows), np.int32)
+        buffers = scratch, moves, np.empty(rows), np.empty((online.BUFFER_ROWS, max(rows, 64)), np.int32)
         self._arguments = (tables.rows, tables.items, *state, *crowd, *buffers)
