@@ -65,7 +65,7 @@ class Aggregator:
     def learn_one(
         self, item: object, worker: object, label: object, time: object = None, id: object = None
     ) -> None:
-        """An answer whose `id` was seen before is an edit if its `time` is later, and is ignored otherwise."""
+        """An answer whose `id` was seen before is an edit if its `time` is later, and else is ignored."""
         columns = [text(item, "item")], [text(worker, "worker")], [text(label, "label")]
         times, ids = () if time is None else [seconds(time)], () if id is None else [text(id, "id")]
         self._feed(Batch("answer", DEFAULT_PROJECT, *columns, times, ids))

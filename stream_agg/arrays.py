@@ -22,12 +22,16 @@ _FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
 
 
 def kernel(function: F) -> F:
-    """Compile on first use, cache on disk, and release the GIL so that refits leave the event loop free."""
-    return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=_FAST_MATH)(function))
+    """Compile on first use, cache on disk, and release the GIL so that refits leave the event loop free.
+
+    A kernel cannot allocate: it fills arrays that it is given. That spares it counting references to them.
+    """
+    options = {"cache": True, "nogil": True, "_nrt": False, "error_model": "numpy", "fastmath": _FAST_MATH}
+    return cast(F, numba.njit(**options)(function))
 
 
 def inlined(function: F) -> F:
-    """A step of a kernel. A real call would count references to every array that it is passed."""
+    """A step of a kernel."""
     return cast(F, numba.njit(inline="always", error_model="numpy", fastmath=_FAST_MATH)(function))
 
 

@@ -65,5 +65,5 @@ class Source(ABC):
         text is shown. A source that only has webhooks returns at once."""
 
     def webhooks(self) -> Mapping[str, Webhook]:
-        """POST handlers by path. They are reached without the server's token, so each checks its own secret."""
+        """POST handlers by path. They are reached without the server's token: each checks its own secret."""
         return {}

@@ -5,7 +5,10 @@ from typing import Annotated
 
 from typer import Option
 
-_METHODS = "adaptive (the default), md, hp, elice, em, slme, glad, iter, or a .py file. Options: em:max_iter=20,tol=0."
+_METHODS = (
+    "adaptive (the default), md, hp, elice, em, slme, glad, iter, or a .py file. "
+    "Options: em:max_iter=20,tol=0."
+)
 
 Method = Annotated[str | None, Option("--method", metavar="NAME", help=_METHODS)]
 Methods = Annotated[list[str] | None, Option("--method", metavar="NAME", help=f"Repeatable. {_METHODS}")]
@@ -65,8 +68,8 @@ Format = Annotated[
     Option(
         "--format",
         metavar="NAME",
-        help="csv, tsv, jsonl, json, parquet or xlsx; or a layout: long, wide, label-studio, zooniverse, mturk, "
-        "toloka or appen. Default: recognised from the file.",
+        help="csv, tsv, jsonl, json, parquet or xlsx; or a layout: long, wide, label-studio, zooniverse, "
+        "mturk, toloka or appen. Default: recognised from the file.",
     ),
 ]
 DateOrder = Annotated[

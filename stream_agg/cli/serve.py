@@ -132,7 +132,7 @@ def _gold(path: str | None, project: str | None) -> list[Event]:
             "with --project, or in a project column"
         )
     rows = frame.iter_rows(named=True)
-    return [Event("gold", row.get("project", project), row["item"], label=row["label"]) for row in rows]
+    return [Event("gold", str(row.get("project", project)), row["item"], label=row["label"]) for row in rows]
 
 
 def _tls(certificate: str | Path | None, key: str | Path | None) -> ssl.SSLContext | None:

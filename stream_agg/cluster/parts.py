@@ -61,7 +61,7 @@ def survey(part: Part, options: ReadOptions) -> Survey | InputError:
     except InputError as error:
         return error
     projects = events["project"].unique().to_list() if options.project else []
-    events = reading._selected(events, options, left_out)
+    events = reading.selected(events, options, left_out)
     columns, events = set(events.columns), with_project(events)
     firsts = events.unique(["project", "label"], keep="first", maintain_order=True).filter(
         pl.int_range(pl.len()).over("project") < 2 * MAX_LABELS  # enough to be refused for
@@ -80,7 +80,7 @@ def as_ledger_text(column: str) -> pl.Expr:
 
 
 def read_part(part: Part, options: ReadOptions) -> pl.DataFrame:
-    return reading._selected(_events(_table(part, options), options, Counter()), options, Counter())
+    return reading.selected(_events(_table(part, options), options, Counter()), options, Counter())
 
 
 def place(part: Part, row: int, options: ReadOptions) -> str:
@@ -93,7 +93,7 @@ def _events(table: Table, options: ReadOptions, left_out: Counter[str]) -> pl.Da
             f"{table.name}: a cluster reads plain answers, not a {platform.name} export; {_ALONE}"
         )
     left_out["title above the header"] += table.titles
-    events = reading._plain(table, options, left_out)
+    events = reading.plain_events(table, options, left_out)
     if "project" not in events and any(f.lower().startswith("project=") for f in Path(table.name).parts):
         raise InputError(f"{table.name}: only its folder names its project; give the file a project column")
     if "op" in events:
@@ -101,7 +101,7 @@ def _events(table: Table, options: ReadOptions, left_out: Counter[str]) -> pl.Da
             raise table.error(row, f"a cluster applies {', '.join(_ITEM_OPS)}, but not {op}; {_ALONE}")
     if "id" in events and events["id"].is_null().all():
         events = events.drop("id")
-    events = reading._joined([events], options)
+    events = reading.joined([events], options)
     if "id" in events and "op" in events:
         named = with_project(events).drop_nulls("id")
         moves = pl.col("worker").is_null() | (pl.col("item").n_unique().over("project", "op", "id") > 1)

@@ -14,7 +14,7 @@ from stream_agg.engine.windowed import WindowedTracker
 from stream_agg.errors import InputError
 from stream_agg.events import Batch
 from stream_agg.ledger import Ledger
-from stream_agg.ledger.columns import distinct
+from stream_agg.ledger.columns import distinct, values
 from stream_agg.ledger.rows import Records
 from stream_agg.methods.contract import Tracker
 from stream_agg.results import NO_LABEL, STATUSES, Decided, Estimate, Explanation, Vote
@@ -64,7 +64,7 @@ class Project:
     def _parts(self, batch: Batch) -> Sequence[Batch]:
         """Cut before each new label, so that no answer is weighed against a label from its future."""
         known = self.ledger.labels.codes
-        if len(batch.labels) < 2 or known.keys() >= set(distinct(batch.labels)):
+        if len(batch.labels) < 2 or known.keys() >= values(batch.labels):
             return (batch,)
         labels, cuts = list(batch.labels), [0]
         for label in distinct(labels):
@@ -78,7 +78,7 @@ class Project:
             tracker.apply(changes)
 
     def start_refit(self, method: str, now: float) -> RefitJob:
-        """Freezes the window. A window of time ends at the project's last event, so a pause empties nothing."""
+        """Freezes the window. One of time ends at the project's last event, so a pause empties nothing."""
         rows, window, schedule = self.ledger.n_rows, self.settings.window, self.schedules[method]
         if window.timed:
             first_row = 1 + int(np.searchsorted(self._arrivals[1:rows], self.now - window.amount))

@@ -25,6 +25,10 @@ class Coded(Sequence[str]):
         return list(Coded(self.codes[index], self.names))
 
 
+def values(column: Sequence[str]) -> set[str]:
+    return set(column.names if type(column) is Coded else column)
+
+
 def distinct(column: Sequence[str]) -> Iterable[str]:
     """The values of a column, in order of appearance."""
     return column.names if type(column) is Coded else dict.fromkeys(column)

@@ -72,7 +72,7 @@ class Ledger:
             case "answer":
                 changes = np.empty(len(items) * _MOST_CHANGES_PER_ANSWER, np.int32)
                 columns = items, workers, labels, times, ids
-                self._listener(r.add_answers(*t, self._id_table, *columns, self._rule, changes))
+                self._listener(changes[: r.add_answers(*t, self._id_table, *columns, self._rule, changes)])
             case "retract":
                 self._drop(r.retract_pairs, items, workers, times)
             case "withdraw":
@@ -214,14 +214,14 @@ class Ledger:
     def _chosen(self, newest: Ints, by_worker: bool) -> Ints:
         if not newest.any():  # gold and bans that come before the answers then need no kernel
             return np.empty(0, np.int32)
-        return np.sort(np.array(r.chosen_rows(self.tables.rows, newest, by_worker), np.int32))
+        found = np.empty(self.n_rows, np.int32)
+        return np.sort(found[: r.chosen_rows(self.tables.rows, newest, by_worker, found)])
 
     def _count(self, changes: Ints) -> None:
         t = self.tables
         if len(changes):
-            self._listener(
-                r.count_changes(t.rows, t.live, t.items, t.unsettled, t.workers, t.totals, changes)
-            )
+            kept = r.count_changes(t.rows, t.live, t.items, t.unsettled, t.workers, t.totals, changes)
+            self._listener(changes[:kept])
 
 
 def _copy(records: r.Records) -> r.Records:

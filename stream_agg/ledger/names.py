@@ -52,7 +52,9 @@ class Names:
         return None if code < 0 else code
 
     def decode(self, codes: Ints) -> list[str]:
-        return _unpacked(_gather(codes, self._text, self._starts))
+        text = np.empty((self._starts[1:].take(codes) - self._starts.take(codes)).sum(), np.uint8)
+        _gather(codes, self._text, self._starts, text)
+        return _unpacked(text)
 
     def listed(self, first: int = 0) -> list[str]:
         """In the order of their codes."""
@@ -140,13 +142,9 @@ def _move(old: Longs, slots: Longs) -> None:
 
 
 @kernel
-def _gather(codes: Ints, text: Text, starts: Longs) -> Text:
+def _gather(codes: Ints, text: Text, starts: Longs, gathered: Text) -> None:
     size = 0
-    for code in codes:
-        size += starts[code + 1] - starts[code]
-    gathered, size = np.empty(size, np.uint8), 0
     for code in codes:
         for place in range(starts[code], starts[code + 1]):
             gathered[size] = text[place]
             size += 1
-    return gathered

@@ -141,8 +141,9 @@ def count_changes(
     workers: Records,
     totals: Records,
     changes: Ints,
-) -> Ints:
-    """Let the changes take effect, and return those that do: a banned worker's votes never start to count."""
+) -> int:
+    """Lets the changes take effect, moves those that do to the front, and returns how many they are.
+    A banned worker's votes never start to count."""
     kept = 0
     for change in changes:
         row, counts = abs(change), change > 0
@@ -156,7 +157,7 @@ def count_changes(
         totals[0]["answers"] += step
         changes[kept] = change
         kept += 1
-    return changes[:kept]
+    return kept
 
 
 @kernel
@@ -178,7 +179,7 @@ def add_answers(
     id_of: Ints,
     repeats: int,
     changes: Ints,
-) -> Ints:
+) -> int:
     totals[0]["changes"] = 0
     for n in range(len(item_of)):
         far, near = min(n + 2 * AHEAD, len(item_of) - 1), min(n + AHEAD, len(item_of) - 1)
@@ -252,12 +253,13 @@ def note_ids(ids: Records, id_of: Ints, time_of: Floats, fresh: Flags) -> None:
 
 
 @kernel
-def chosen_rows(rows: Records, newest: Ints, by_worker: bool) -> list[int]:
-    """The chosen rows on the chains of some items or workers, newest first."""
-    found = []
+def chosen_rows(rows: Records, newest: Ints, by_worker: bool, found: Ints) -> int:
+    """Lists the chosen rows on the chains of some items or workers, and returns how many."""
+    count = 0
     for row in newest:
         while row:
             if rows[row]["state"] == CHOSEN:
-                found.append(row)
+                found[count] = row
+                count += 1
             row = rows[row]["earlier_by_worker"] if by_worker else rows[row]["earlier_on_item"]
-    return found
+    return count

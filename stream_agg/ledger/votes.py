@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from stream_agg.arrays import Flags, Floats, Ints, kernel
+from stream_agg.arrays import Flags, Floats, Ints, kernel, prefetch
 from stream_agg.ledger.rows import Records
 
 _CHAINS_AT_ONCE = 64
@@ -106,6 +106,8 @@ def _gather(
 ) -> None:
     """Walks many item chains in step, so that their cache misses overlap."""
     for first in range(0, len(cursors), _CHAINS_AT_ONCE):
+        for item in range(first + _CHAINS_AT_ONCE, min(first + 2 * _CHAINS_AT_ONCE, len(cursors))):
+            prefetch(rows, cursors[item])
         walking = True
         while walking:
             walking = False
@@ -114,6 +116,8 @@ def _gather(
                 if row:
                     walking = True
                     cursors[item] = rows[row]["earlier_on_item"]
+                    prefetch(rows, cursors[item])
+                    prefetch(live, cursors[item])
                     if live[row]:
                         ends[item] -= 1
                         vote = ends[item]

@@ -20,9 +20,9 @@ class KargerOhShah(RoundMethod):
 
     Departures: messages start at 1, not at random, and are rescaled and oriented by the majority each
     round. Messages are means over the other answers, not sums, or prolific workers and much-answered items
-    swamp the rest. With more than two labels an answer is +1 for its label against -1 shared by the rest, and a
-    worker has one message for all labels. An item with no usable message falls back to its votes. A gold
-    item speaks as if all its workers had given its label. The method has no probabilities of its own:
+    swamp the rest. With more than two labels an answer is +1 for its label against -1 shared by the rest,
+    and a worker has one message for all labels. An item with no usable message falls back to its votes. A
+    gold item speaks as if all its workers had given its label. The method has no probabilities of its own:
     these are a softmax of the weighted votes, scaled so that the item's average vote weighs 1.
 
     `params.workers` holds each worker's summed agreement and answers; `params.shared` the scale.

@@ -58,7 +58,11 @@ class RoundMethod(Method):
 
     def step(self, votes: Votes, params: Params | None, last: Sweep | None) -> tuple[Sweep, Total]:
         sweep = self.sweep(votes, params, last)
-        moved = _distance(sweep.probabilities, last.probabilities) if last and self.tol else np.inf
+        moved = (
+            _distance(sweep.probabilities.ravel(), last.probabilities.ravel())
+            if last and self.tol
+            else np.inf
+        )
         return sweep, Total(sweep.sums, moved, votes.n_items)
 
     def rounds(self, step_all: Callable[[Params | None], Sequence[Total]], start: Params | None) -> Params:
@@ -97,7 +101,7 @@ def add_totals(a: Total, b: Total) -> Total:
 
 @kernel
 def _distance(a: Floats, b: Floats) -> float:
-    flat_a, flat_b, total = a.ravel(), b.ravel(), 0.0
-    for n in range(len(flat_a)):
-        total += abs(flat_a[n] - flat_b[n])
+    total = 0.0
+    for n in range(len(a)):
+        total += abs(a[n] - b[n])
     return total

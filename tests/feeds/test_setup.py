@@ -94,3 +94,19 @@ def test_the_documented_sources_are_accepted(tmp_path, monkeypatch):
     assert len(examples) >= 3
     for example in examples:
         assert make_sources(tomllib.loads(example)["source"], tmp_path)
+
+
+@pytest.mark.parametrize("url", ["mqtt://ann:hunter2@host/a", "mqtt://ann@host/a?password=hunter2"])
+def test_a_password_on_the_command_line_draws_a_warning_that_does_not_repeat_it(url, caplog):
+    (source,) = make_sources([url])
+    assert "set MQTT_PASSWORD" in caplog.text
+    assert "hunter2" not in caplog.text + source.name
+
+
+def test_gold_that_no_question_of_the_feed_would_get_is_refused(tmp_path):
+    (gold := tmp_path / "gold.csv").write_text("item,label\n1,cat\n")
+    environment = os.environ | {"LABEL_STUDIO_API_KEY": "abc"}
+    run = cli(
+        "serve", "--source", "http://127.0.0.1:1/projects/3", "--gold", gold, env=environment, cwd=tmp_path
+    )
+    assert (run.returncode, "name the question with --project" in run.stderr) == (2, True)

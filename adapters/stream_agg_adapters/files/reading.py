@@ -40,17 +40,17 @@ def read_log(paths: Path | Iterable[Path], options: ReadOptions = _NO_OPTIONS) -
     platforms = [platform_of(table, options) for table in tables]
     for file, platform in enumerate(platforms):
         if platform is None:
-            parts[file] = _plain(tables[file], options, left_out)
+            parts[file] = plain_events(tables[file], options, left_out)
         elif file not in parts:
             alike = {other: table for other, table in enumerate(tables) if platforms[other] is platform}
             parts |= read_exports(platform, alike, options, left_out)
-    events = _with_own_ids(_joined([parts[file] for file in range(len(tables))], options))
+    events = _with_own_ids(joined([parts[file] for file in range(len(tables))], options))
     if options.project and len(events) and not (events["project"] == options.project).any():
         projects = events["project"].unique().sort().to_list()
         raise InputError(
             f"{', '.join(names)}: --project {options.project!r} is not one of {listed(projects)}"
         )
-    return log_of(_selected(events, options, left_out), [table.place for table in tables], left_out)
+    return log_of(selected(events, options, left_out), [table.place for table in tables], left_out)
 
 
 def read_labels(path: Path, options: ReadOptions = _NO_OPTIONS) -> Log:
@@ -58,7 +58,7 @@ def read_labels(path: Path, options: ReadOptions = _NO_OPTIONS) -> Log:
     options = ReadOptions(item=options.item, label=options.label, project=options.project)
     table = read_table(os.fspath(path), options)
     left_out = Counter({"title above the header": table.titles})
-    events = _selected(_joined([long.gold_labels(table, options, left_out)], options), options, left_out)
+    events = selected(joined([long.gold_labels(table, options, left_out)], options), options, left_out)
     subject = [column for column in ("project", "item") if column in events]
     distinct = events.unique([*subject, "label"], keep="first", maintain_order=True)
     left_out["repeated row"] += len(events) - len(distinct)
@@ -69,7 +69,7 @@ def read_labels(path: Path, options: ReadOptions = _NO_OPTIONS) -> Log:
     return log_of(distinct, [table.place], left_out)
 
 
-def _plain(table: Table, options: ReadOptions, left_out: Counter[str]) -> pl.DataFrame:
+def plain_events(table: Table, options: ReadOptions, left_out: Counter[str]) -> pl.DataFrame:
     roles = long.find_roles(table, options)
     guess = options.format != "long" and not options.worker_per_file
     if table.columns and (options.format == "wide" or (guess and wide.is_matrix(table, roles))):
@@ -84,7 +84,7 @@ def _plain(table: Table, options: ReadOptions, left_out: Counter[str]) -> pl.Dat
     return events
 
 
-def _joined(parts: list[pl.DataFrame], options: ReadOptions) -> pl.DataFrame:
+def joined(parts: list[pl.DataFrame], options: ReadOptions) -> pl.DataFrame:
     for file, part in enumerate(parts):
         parts[file] = part = part.with_columns(pl.lit(file, pl.UInt32).alias(FILE))
         if options.project and "project" not in part:
@@ -104,7 +104,7 @@ def _with_own_ids(events: pl.DataFrame) -> pl.DataFrame:
     return events
 
 
-def _selected(events: pl.DataFrame, options: ReadOptions, left_out: Counter[str]) -> pl.DataFrame:
+def selected(events: pl.DataFrame, options: ReadOptions, left_out: Counter[str]) -> pl.DataFrame:
     if not options.project:
         return events
     chosen = events.filter(pl.col("project") == options.project)
