@@ -94,14 +94,12 @@ def batch_of(events: Sequence[Event]) -> Batch:
 
 def runs(events: Sequence[Any]) -> Iterable[Sequence[int]]:
     """Positions that can share a batch. Projects are independent, so only order within each is kept."""
-    if len(set(map(attrgetter("op"), events))) == len(set(map(attrgetter("project"), events))) == 1:
-        yield range(len(events))
-        return
     by_project: dict[str, list[int]] = {}
     for position, event in enumerate(events):
         by_project.setdefault(event.project, []).append(position)
+    ops = [event.op for event in events]
     for positions in by_project.values():
-        for _, run in groupby(positions, lambda position: events[position].op):
+        for _, run in groupby(positions, ops.__getitem__):
             yield list(run)
 
 

@@ -74,10 +74,7 @@ class Parcel:
 
 def parcel(raw: Sequence[bytes], lines: list[Line], first: int, default_project: str) -> Parcel:
     found = Parcel(raw, first)
-    if set(map(attrgetter("project"), lines)) != {None}:
-        for line in lines:
-            line.project = str(line.project).strip() if line.project is not None else default_project
-    for run in _runs(lines, found):
+    for run in _runs(lines, found, default_project):
         members = lines if len(run) == len(lines) else [lines[position] for position in run]
         try:
             found.batches.append((_batch(members, default_project), run))
@@ -96,9 +93,15 @@ def parcel(raw: Sequence[bytes], lines: list[Line], first: int, default_project:
     return found
 
 
-def _runs(lines: list[Line], found: Parcel) -> Iterable[Sequence[int]]:
+def _runs(lines: list[Line], found: Parcel, default_project: str) -> Iterable[Sequence[int]]:
     """Of the events. Other lines are refused or skipped, and do not cut the batch around them in two."""
-    if REQUIRED.keys() >= set(map(attrgetter("op"), lines)):
+    ops, projects = {line.op for line in lines}, {line.project for line in lines}
+    if REQUIRED.keys() >= ops and len(ops) == len(projects) == 1:
+        return [range(len(lines))]
+    if None in projects or any(name != str(name).strip() for name in projects):
+        for line in lines:
+            line.project = default_project if line.project is None else str(line.project).strip()
+    if REQUIRED.keys() >= ops:
         return runs(lines)
     events = []
     for position, line in enumerate(lines):

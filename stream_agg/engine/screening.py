@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from stream_agg.engine.settings import Settings
 from stream_agg.events import Batch, Rejection
 from stream_agg.ledger import Ledger
-from stream_agg.ledger.columns import distinct
+from stream_agg.ledger.columns import distinct, values
 from stream_agg.ledger.labels import Labels
 from stream_agg.limits import MAX_PROJECTS
 
@@ -20,6 +20,10 @@ class Screen:
         self._new_projects: dict[str, Labels] = {}
         self._new_labels: dict[str, dict[str, str]] = {}
 
+    @property
+    def brings_news(self) -> bool:
+        return bool(self._new_projects) or any(self._new_labels.values())
+
     def rejections(self, batch: Batch) -> list[Rejection]:
         if batch.project in self._ledgers:
             labels = self._ledgers[batch.project].labels
@@ -30,6 +34,8 @@ class Screen:
         else:
             reason = f"project {batch.project!r} is past the limit of {MAX_PROJECTS:,} projects"
             return [Rejection(position, reason) for position in range(len(batch))]
+        if not labels.declared and labels.codes.keys() >= values(batch.labels):
+            return []
         admitted = self._new_labels.setdefault(batch.project, {})
         reasons = {
             label: why for label in distinct(batch.labels) if (why := labels.objection(label, admitted))

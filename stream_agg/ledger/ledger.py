@@ -156,11 +156,12 @@ class Ledger:
     def _tables_with_room(self, new_rows: int) -> r.Tables:
         t, rows = self.tables, self.n_rows + new_rows
         if rows > len(t.rows):
-            capacity = max(rows, 2 * len(t.rows))
-            columns = {
-                name: padded(getattr(t, name), (capacity,)) for name in ("rows", "times", "floors", "live")
-            }
-            t = t._replace(**columns)
+            # Spare rows cost no memory until they are used, whereas each copy touches all.
+            shape, floored = (max(rows, 4 * len(t.rows)),), np.flatnonzero(t.floors)
+            floors = np.zeros(shape)
+            floors[floored] = t.floors[floored]
+            columns = {name: padded(getattr(t, name), shape) for name in ("rows", "times", "live")}
+            t = t._replace(floors=floors, **columns)
         if 2 * rows > len(t.slots):
             slots = np.zeros(1 << (2 * rows).bit_length(), np.int32)
             if self.n_rows > 1:

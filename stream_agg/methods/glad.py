@@ -8,7 +8,7 @@ from stream_agg.arrays import Floats, Ints, inlined, kernel
 from stream_agg.ledger import Votes
 from stream_agg.methods.contract import Params
 from stream_agg.methods.rounds import RoundMethod, Sweep
-from stream_agg.methods.steps import posterior, shares, weighted_votes
+from stream_agg.methods.steps import posterior, shares
 
 PRIOR_MEAN = 1.0  # of both ability and log ease; their variance is 1
 LONGEST_STEP = 0.5  # Newton steps overshoot where the sigmoid is flat
@@ -53,10 +53,19 @@ class Glad(RoundMethod):
 
 
 def _posterior(votes: Votes, ability: Floats, log_ease: Floats) -> Floats:
-    log_odds = np.repeat(np.exp(log_ease), np.diff(votes.starts))
-    log_odds *= ability.take(votes.workers)
-    log_odds += np.log(max(votes.n_labels - 1, 1))
-    return posterior(weighted_votes(votes, log_odds), votes.gold)
+    log_odds = np.zeros((votes.n_items, votes.n_labels))
+    _weigh(votes.starts, votes.workers, votes.labels, ability, np.exp(log_ease), log_odds)
+    return posterior(log_odds, votes.gold)
+
+
+@kernel
+def _weigh(
+    starts: Ints, workers: Ints, labels: Ints, ability: Floats, ease: Floats, log_odds: Floats
+) -> None:
+    spread = np.log(max(log_odds.shape[1] - 1, 1))
+    for item in range(len(ease)):
+        for vote in range(starts[item], starts[item + 1]):
+            log_odds[item, labels[vote]] += ability[workers[vote]] * ease[item] + spread
 
 
 @inlined

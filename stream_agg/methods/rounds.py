@@ -4,6 +4,8 @@ import os
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NamedTuple
@@ -17,6 +19,9 @@ from stream_agg.methods.contract import Fit, Method, Params
 
 _VOTES_PER_THREAD = 20_000
 _MOST_THREADS = 8
+
+# Where a driver sets this, large fits take turns on these threads, round by round, and start none.
+SHARED_THREADS: ContextVar[ThreadPoolExecutor] = ContextVar("shared_threads")
 
 
 class Sweep(NamedTuple):
@@ -80,7 +85,11 @@ class RoundMethod(Method):
         threads = min(os.cpu_count() or 1, _MOST_THREADS, len(votes.rows) // _VOTES_PER_THREAD)
         if threads < 2:
             return self._fit_shards([votes], start, map)
-        with ThreadPoolExecutor(threads) as pool:
+        with (
+            nullcontext(shared)
+            if (shared := SHARED_THREADS.get(None))
+            else ThreadPoolExecutor(threads) as pool
+        ):
             return self._fit_shards(votes.split(threads), start, pool.map)
 
     def _fit_shards(self, shards: list[Votes], start: Params | None, run: Callable[..., Any]) -> Fit:

@@ -36,7 +36,7 @@ class Connection:
         self._slot = slot
         self._lines = 0
         self._trusted = service.token is None
-        self._pending: Submission | None = None  # the last that was handed to the service
+        self._pending: Submission | None = None  # the last that was handed to the service, until it is done
         self._replies: list[Any] = []
         self._owed = 0  # requests since the last flush
         self._unstored: str | None = None  # why a line since the last `sync` was not stored
@@ -51,6 +51,7 @@ class Connection:
                         break
                     self._slot.busy = bool(self._watch)
                     self._slot.touch()
+                await self._flush()
         except (OSError, TimeoutError):
             pass  # the client has gone, or never said who it is
         finally:
@@ -80,7 +81,7 @@ class Connection:
     async def _handle(self, raw: Sequence[bytes]) -> bool:
         """False ends the connection."""
         lines, first, start = wire.decode(raw), self._lines + 1, 0
-        self._lines += len(raw)
+        self._lines, earlier = self._lines + len(raw), self._pending
         if not self._trusted and not self._authenticate(lines[0], first):
             await self._flush()
             return False
@@ -94,7 +95,9 @@ class Connection:
                     lines[position] = wire.Line(wire.BAD, label=f"op {line.op[:40]!r} is not one of {known}")
         if start < len(lines):
             self._enqueue(raw[start:], lines[start:], first + start)
-        await self._flush()
+        if earlier:  # one piece is decoded while the one before it is stored, and no more
+            await earlier.done
+        await self._send_replies()
         return True
 
     def _authenticate(self, line: wire.Line, number: int) -> bool:
@@ -144,6 +147,9 @@ class Connection:
             self._replies += parcel.refusals
             if request:
                 self._answer(request, first + len(raw))
+            if submission is self._pending:
+                self._pending = None
+                self._write_replies()
 
         parcel = wire.parcel(raw, lines, first, self._service.default_project)
         self._pending = self._service.enqueue(parcel, "socket", reply)
@@ -188,9 +194,17 @@ class Connection:
     async def _flush(self) -> None:
         if self._pending:
             await self._pending.done
-        replies, self._replies, self._pending, self._owed = self._replies, [], None, 0
-        if replies:
-            await self._send(queries.encode_lines(filter(None, replies)))
+        self._owed = 0
+        await self._send_replies()
+
+    async def _send_replies(self) -> None:
+        self._write_replies()
+        await self._writer.drain()
+
+    def _write_replies(self) -> None:
+        replies, self._replies = self._replies, []
+        if replies and not self._writer.is_closing():
+            self._writer.write(queries.encode_lines(filter(None, replies)))
 
     async def _send(self, data: bytes) -> None:
         self._writer.write(data)

@@ -8,8 +8,9 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -21,7 +22,7 @@ from stream_agg.errors import StorageError
 from stream_agg.events import DEFAULT_PROJECT, Event, text
 from stream_agg.methods.contract import Fitter
 from stream_agg.results import Estimate, Notice, Refusal
-from stream_agg.service.journal import Entry, Journal, Rejected
+from stream_agg.service.journal import Entry, Journal
 from stream_agg.service.publisher import Publisher
 from stream_agg.service.recovery import Keeper
 from stream_agg.service.refitter import Refitter
@@ -35,6 +36,16 @@ LINES_AT_ONCE = 4_096  # handled before the event loop gets its turn again
 
 _TICK = 0.1
 _PROBE_SECONDS = 1
+
+
+class _Commit(NamedTuple):
+    group: list[Submission]
+    received: float
+    brings_news: bool  # a label or project, which the next group must be validated against
+    writing: Future[None] | None
+    has_entry: bool
+    notices: int
+    notes: dict[str, bytes | None]
 
 
 class Service:
@@ -103,7 +114,7 @@ class Service:
         then: Callable[[Submission], None] | None = None,
         notes: Notes | None = None,
     ) -> Submission:
-        """A caller awaits `done` before it reads more, which is how a fast producer is slowed."""
+        """A caller awaits `done` before it reads much more, which is how a fast producer is slowed."""
         submission = Submission(parcel, origin, asyncio.get_running_loop().create_future(), then, notes)
         self._queue.append(submission)
         self._work.set()
@@ -139,24 +150,54 @@ class Service:
         return parcel.refusals
 
     async def _commit_loop(self) -> None:
-        while not self._closing or self._queue or (self.announcer.unstored and not self.storage_error):
-            await self._work.wait()
+        """Under load, a group is written while the one before it is applied."""
+        stored: _Commit | None = None
+        while (
+            stored or not self._closing or self._queue or (self.announcer.unstored and not self.storage_error)
+        ):
+            if stored and (stored.brings_news or not self._queue):
+                self._apply(stored)
+                stored = None
+                continue
+            await self._work.wait()  # set already if there is a queue
             if not self._closing:
                 self._work.clear()
-            group, self._queue = self._queue, []
-            await self._commit(group)
+            commit = self._begin()
+            if stored:
+                self._apply(stored)
+            await self._finish(stored := commit)
 
-    async def _commit(self, group: list[Submission]) -> None:
-        now, batches = time.time(), validate(group, self.engine)
+    def _begin(self) -> _Commit:
+        """Validates whatever waits, and starts to write it. Notices ride along."""
+        group, self._queue, screen, now = self._queue, [], self.engine.screen(), time.time()
+        batches = validate(group, screen, self.engine.settings)
         self.rejected += sum(len(submission.parcel.refusals) for submission in group)
-        rejections = rejected_rows(group, self.rejected, now, self.token)
-        failure = await self._store(Entry(now, batches), rejections, changed_notes(group, self.notes))
+        row = (self._entries + 1, msgspec.msgpack.encode(Entry(now, batches))) if batches else None
+        notices, notes = self.announcer.unstored.copy(), changed_notes(group, self.notes)
+        content = row, notices, rejected_rows(group, self.rejected, now, self.token), notes
+        writing = self._disk.submit(self.journal.commit, *content) if any(content) else None
+        return _Commit(group, now, screen.brings_news, writing, bool(row), len(notices), notes)
+
+    async def _finish(self, commit: _Commit) -> None:
+        if commit.writing and (failure := await self._failure_of(commit.writing)):
+            for submission in commit.group:
+                if submission.parcel.batches or submission.notes:
+                    submission.failure = failure
+            return
+        self._entries += commit.has_entry
+        for name, note in commit.notes.items():
+            if note is None:
+                self.notes.pop(name, None)
+            else:
+                self.notes[name] = note
+        if commit.notices:
+            self.publisher.stored(commit.notices)
+
+    def _apply(self, commit: _Commit) -> None:
         touched = {}
-        for submission in group:
-            if failure and (submission.parcel.batches or submission.notes):
-                submission.failure = failure
-            for batch, _ in () if failure else submission.parcel.batches:
-                touched[batch.project] = self.engine.apply(batch, now)
+        for submission in commit.group:
+            for batch, _ in () if submission.failure else submission.parcel.batches:
+                touched[batch.project] = self.engine.apply(batch, commit.received)
             if submission.then:
                 submission.then(submission)
             if not submission.done.done():
@@ -165,29 +206,9 @@ class Service:
             self.publisher.moved(project)
         self.refitter.start_due(touched.values())
 
-    async def _store(
-        self, entry: Entry, rejections: list[Rejected], notes: dict[str, bytes | None]
-    ) -> str | None:
-        """Why it failed, if it did. Notices ride along."""
-        row = (self._entries + 1, msgspec.msgpack.encode(entry)) if entry.batches else None
-        notices = self.announcer.unstored.copy()
-        if not (row or notices or rejections or notes):
-            return None
-        if failure := await self._write(lambda: self.journal.commit(row, notices, rejections, notes)):
-            return failure
-        self._entries += bool(row)
-        for name, note in notes.items():
-            if note is None:
-                self.notes.pop(name, None)
-            else:
-                self.notes[name] = note
-        if notices:
-            self.publisher.stored(len(notices))
-        return None
-
-    async def _write(self, write: Callable[[], None]) -> str | None:
+    async def _failure_of(self, writing: Future[None]) -> str | None:
         try:
-            await asyncio.wrap_future(self._disk.submit(write))
+            await asyncio.wrap_future(writing)
         except StorageError as error:
             if not self.storage_error:
                 log.error("new answers are %s", error)
@@ -208,7 +229,7 @@ class Service:
         while True:
             await asyncio.sleep(_PROBE_SECONDS)
             if self.storage_error:  # whoever heeds /healthz sends nothing that could show a recovery
-                await self._write(self.journal.probe)
+                await self._failure_of(self._disk.submit(self.journal.probe))
             elif self._keeper.is_due(self._entries) and (snapshot := self._keeper.capture(self._entries)):
                 await self.flush()
                 if self.publisher.published >= snapshot.notice:

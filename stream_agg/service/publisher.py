@@ -12,6 +12,8 @@ from stream_agg.service.notices import Announcer, decode_block
 
 log = logging.getLogger(__name__)
 
+_MOST_TICKS_PUT_OFF = 10  # with nobody watching, changes to one item within this long become one notice
+
 
 class Publisher:
     """A notice is published only once it is stored, so no crash gives its id to another."""
@@ -25,16 +27,20 @@ class Publisher:
         self._moved: dict[str, Project] = {}  # whose changes are still to be announced
         self._failing: set[str] = set()
         self._watchers = 0
+        self._busy, self._ticks_put_off = False, 0
         self._news, self._motion = asyncio.Event(), asyncio.Event()
 
     def moved(self, project: Project) -> None:
-        """Its changes are announced at once while someone is watching, and otherwise at the next tick."""
-        self._moved[project.name] = project
+        """Its changes are announced at once while someone is watching, and otherwise at a pause."""
+        self._moved[project.name], self._busy = project, True
         if self._watchers:
             self._motion.set()
 
     def tick(self) -> None:
-        self._motion.set()
+        self._ticks_put_off = self._ticks_put_off + 1 if self._busy else 0
+        if self._ticks_put_off % _MOST_TICKS_PUT_OFF == 0:
+            self._motion.set()
+        self._busy = False
         if self._announcer.unstored:
             self._store()
 
@@ -80,6 +86,7 @@ class Publisher:
 
     async def _follow(self, after: int) -> AsyncIterator[list[Notice]]:
         self._watchers += 1
+        self._motion.set()
         try:
             while True:
                 while after >= self.published:

@@ -2,18 +2,22 @@
 
 import asyncio
 import logging
+import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from stream_agg.engine import Engine, Project, RefitJob
 from stream_agg.errors import InputError
 from stream_agg.methods.contract import Fitter
+from stream_agg.methods.rounds import SHARED_THREADS
 
 log = logging.getLogger(__name__)
 
 _PATIENCE = 1.0  # seconds that an event waits for a refit when too few follow it
+_NICENESS = 10
 _REST = 10  # such a refit also waits this many times as long as the last one took
 
 
@@ -26,6 +30,7 @@ class Refitter:
         self._fit = fit
         self._installed = installed
         self._turns = {method.name: asyncio.Lock() for method in engine.settings.methods}
+        self._threads = ThreadPoolExecutor(max(1, (os.cpu_count() or 1) - 1))  # one core is the loop's
         self._running: dict[tuple[str, str], asyncio.Task[None]] = {}
         self._waiting_since: dict[tuple[str, str], float] = {}
         self._behind = set(engine.projects.values())  # those that may have events which no fit covers
@@ -72,7 +77,7 @@ class Refitter:
         try:
             async with self._turns[job.method]:
                 started = time.perf_counter()
-                result = await _in_daemon_thread(lambda: job.run(self._fit))
+                result = await _in_daemon_thread(lambda: self._work(job))
                 self.seconds[job.project, job.method] = time.perf_counter() - started
             self._engine.complete(job, result)
         except Exception as error:  # a method may be anyone's code
@@ -81,6 +86,13 @@ class Refitter:
             self._engine.fail(job, error)
         else:
             self._installed(project)
+
+    def _work(self, job: RefitJob) -> object:
+        """On a thread of its own. Answers and queries go first when cores are short."""
+        if sys.platform == "linux":  # where a priority is a thread's own, and its children's
+            os.nice(_NICENESS)
+        SHARED_THREADS.set(self._threads)
+        return job.run(self._fit)
 
     def close(self) -> None:
         for task in self._running.values():

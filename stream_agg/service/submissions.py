@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from stream_agg.engine import Engine
+from stream_agg.engine import Settings
+from stream_agg.engine.screening import Screen
 from stream_agg.events import Batch
 from stream_agg.ledger.labels import Labels
 from stream_agg.limits import MAX_KEPT_REJECTIONS, MAX_TEXT_LENGTH
@@ -23,9 +24,8 @@ class Submission:
     failure: str | None = None  # why its events were not stored
 
 
-def validate(group: Sequence[Submission], engine: Engine) -> list[Batch]:
-    """Turns the events that the engine objects to into refusals, and returns the others."""
-    screen = engine.screen()
+def validate(group: Sequence[Submission], screen: Screen, settings: Settings) -> list[Batch]:
+    """Turns the events that the screen objects to into refusals, and returns the others."""
     for parcel in (submission.parcel for submission in group):
         accepted: list[tuple[Batch, Sequence[int]]] = []
         for batch, places in parcel.batches:
@@ -35,7 +35,7 @@ def validate(group: Sequence[Submission], engine: Engine) -> list[Batch]:
                 kept = [position for position in range(len(batch)) if position not in rejections]
                 batch, places = batch.take(kept), [places[position] for position in kept]
             if places:
-                _respell(batch, engine.settings.labels_of(batch.project))
+                _respell(batch, settings.labels_of(batch.project))
                 accepted.append((batch, places))
         parcel.batches = accepted
         parcel.refusals.sort(key=lambda refusal: refusal.line)
