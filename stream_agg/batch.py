@@ -58,6 +58,10 @@ class WholeLog:
         """Of `answers`, `repeats` or `duplicates`."""
         return sum(int(ledger.totals[counter]) for ledger in self.ledgers.values())
 
+    def unanswered_gold(self) -> int:
+        tables = (ledger.tables.items for ledger in self.ledgers.values())
+        return sum(int(((items["gold"] >= 0) & (items["newest"] == 0)).sum()) for items in tables)
+
     def labels(self, probabilities: bool = False) -> pl.DataFrame:
         parts = (
             self._decide(project, ledger) for project, ledger in self.ledgers.items() if len(ledger.labels)
@@ -69,11 +73,8 @@ class WholeLog:
 
     def _decide(self, project: str, ledger: Ledger) -> Decided:
         method, items, votes = self.settings.methods[0], ledger.answered_items(), ledger.votes()
-        if method.needs_gold and votes.n_items and not (votes.gold >= 0).any():
-            where = "" if project == DEFAULT_PROJECT else f" in project {project!r}"
-            raise InputError(
-                f"{method.name} needs answers to gold items, and there are none{where}: give --gold"
-            )
+        if votes.n_items and not (votes.gold >= 0).any():
+            refuse_if_gold_is_needed(method, project)
         probabilities = (
             method.fit_log(votes, ledger.tables.times).probabilities
             if votes.n_items
@@ -85,6 +86,12 @@ class WholeLog:
         probabilities = np.ascontiguousarray(probabilities, np.float64)
         decisions = Judge(ledger, self.settings).decide(items, probabilities, method.decides)
         return Decided(project, ledger.items.decode(items), ledger.labels.names, decisions, probabilities)
+
+
+def refuse_if_gold_is_needed(method: Method, project: str) -> None:
+    if method.needs_gold:
+        where = "" if project == DEFAULT_PROJECT else f" in project {project!r}"
+        raise InputError(f"{method.name} needs answers to gold items, and there are none{where}: give --gold")
 
 
 def gold_batches(gold: Any, project: str) -> Iterator[Part]:

@@ -169,9 +169,9 @@ def answers_during_a_refit_count(method: Method) -> None:
     engine = _engine(method, _GOLD + _answers())
     project = engine.project(DEFAULT_PROJECT)
     jobs = [project.start_refit(name, 0.0) for name in project.schedules]
-    workers = [f"late{n}" for n in range(30)]
+    workers = [f"late{n}" for n in range(500)]
     for item in ("t30", "late"):
-        engine.apply(Batch("answer", DEFAULT_PROJECT, [item] * 30, workers, ["late label"] * 30), 0.0)
+        engine.apply(Batch("answer", DEFAULT_PROJECT, [item] * 500, workers, ["late label"] * 500), 0.0)
     engine.run(jobs)
     for item in ("t30", "late"):
         _expect(_estimate(engine, item).label == "late label", f"the refit dropped answers to {item}")

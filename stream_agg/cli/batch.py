@@ -78,6 +78,8 @@ def aggregate(
     if gold:
         known = read_labels(gold, reading)
         whole.add_gold(known.frame, known.place)
+        if unanswered := whole.unanswered_gold():
+            log.info("%s in %s had no answer", counted(unanswered, "item"), gold)
     _report_uncounted(whole.total, settings.repeats)
     table = whole.labels()
     if workers_out:

@@ -13,7 +13,7 @@ from typing import NamedTuple, cast
 
 import polars as pl
 
-from stream_agg.batch import WholeLog
+from stream_agg.batch import WholeLog, refuse_if_gold_is_needed
 from stream_agg.cluster import shards
 from stream_agg.cluster.drifts import split_at_drifts
 from stream_agg.cluster.link import Future, Link, scheduler_address, shard_answers
@@ -27,7 +27,7 @@ from stream_agg.events import DEFAULT_PROJECT
 from stream_agg.methods.adaptive import Adaptive
 from stream_agg_adapters.files import Log, ReadOptions, read_labels
 from stream_agg_adapters.files.log import FILE, log_of
-from stream_agg_adapters.files.long import worker_of
+from stream_agg_adapters.files.reading import check_worker_files
 from stream_agg_adapters.files.table import listed
 
 log = logging.getLogger(__name__)
@@ -53,8 +53,7 @@ def aggregate(
         raise InputError(
             f"{method.name} cannot run on a cluster: it takes a RoundMethod with no fit or rounds of its own"
         )
-    if options.worker_per_file and len({worker_of(part.path) for part in parts}) < len(parts):
-        raise InputError("--worker-per-file names each worker after their file, so the names must differ")
+    check_worker_files([part.path for part in parts], options)
     make_sendable(method)
     output = Output(out, [*files, *(part.path for part in parts)])
     known = read_labels(gold, options) if gold else None
@@ -150,10 +149,8 @@ class _Project:
         link, method, counts = self._link, self._method, self._link.result(self.counts)
         where = "" if self._name == DEFAULT_PROJECT else f" in project {self._name!r}"
         voted = [n for n, found in enumerate(counts) if found["items"]]
-        if method.needs_gold and voted and not any(found["gold"] for found in counts):
-            raise InputError(
-                f"{method.name} needs answers to gold items, and there are none{where}: give --gold"
-            )
+        if voted and not any(found["gold"] for found in counts):
+            refuse_if_gold_is_needed(method, self._name)
         log.info("fitting %s%s on %s shards", method.name, where, len(counts))
         timed = not any(found["untimed"] for found in counts)
         fitted = self._fit(voted, timed) if voted else []

@@ -310,7 +310,7 @@ def test_a_missing_extra_is_named(tmp_path):
     command = [sys.executable, "-c", hide, "aggregate", "a.csv", "--scheduler", "127.0.0.1:1"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert done.returncode == 2
-    assert "stream-agg[cluster]" in done.stderr
+    assert ".[cluster]" in done.stderr
 
 
 @pytest.mark.parametrize("address", ["", "nohost", "http://127.0.0.1:1", "127.0.0.1:port"])

@@ -32,8 +32,7 @@ def read_log(paths: Path | Iterable[Path], options: ReadOptions = _NO_OPTIONS) -
     names = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     if not names:
         raise InputError("no file was given")
-    if options.worker_per_file and len(set(map(long.worker_of, names))) < len(names):
-        raise InputError("--worker-per-file names each worker after their file, so the names must differ")
+    check_worker_files(names, options)
     tables = [read_table(name, options) for name in names]
     left_out = Counter({"title above the header": sum(table.titles for table in tables)})
     parts: dict[int, pl.DataFrame] = {}
@@ -51,6 +50,11 @@ def read_log(paths: Path | Iterable[Path], options: ReadOptions = _NO_OPTIONS) -
             f"{', '.join(names)}: --project {options.project!r} is not one of {listed(projects)}"
         )
     return log_of(selected(events, options, left_out), [table.place for table in tables], left_out)
+
+
+def check_worker_files(names: list[str], options: ReadOptions) -> None:
+    if options.worker_per_file and len(set(map(long.worker_of, names))) < len(names):
+        raise InputError("--worker-per-file names each worker after their file, so the names must differ")
 
 
 def read_labels(path: Path, options: ReadOptions = _NO_OPTIONS) -> Log:
