@@ -57,7 +57,7 @@ def grown(array: A, rows: int) -> A:
     """`array` if it has room for `rows`, else a zero-padded copy. Spare rows cost no memory until used."""
     if rows <= len(array):
         return array
-    return padded(array, (max(rows, 2 * len(array)), *array.shape[1:]))
+    return padded(array, (max(rows, 2 * len(array), min(8 * rows, 1024)), *array.shape[1:]))
 
 
 def padded(array: A, shape: tuple[int, ...]) -> A:

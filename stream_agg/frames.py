@@ -39,9 +39,9 @@ def batches(frame: Any, project: str = DEFAULT_PROJECT) -> Iterator[Part]:
                     f"the frame has no column {field!r}; it has: {', '.join(map(str, table.columns))}"
                 )
             column = _take(text_columns[field], rows)
-            if "" in column.names:
+            if not all(column.names):
                 raise InputError(
-                    f"row {rows[np.argmax(column.codes == column.names.index(''))]}: {field} is missing"
+                    f"row {rows[np.argmax(np.equal(column.names, '')[column.codes])]}: {field} is missing"
                 )
             setattr(batch, field + "s", column)
         if "op" in text_columns and "id" in text_columns:  # elsewhere `id` may be any row number
@@ -67,15 +67,10 @@ def _factorised(column: "nw.Series[Any]") -> Coded:
             raise InputError(f"column {column.name!r} must hold text or numbers, not {native.dtype}")
         codes, values = _factorised_polars(native)
     elif hasattr(native, "factorize"):
-        if native.dtype == object and native.map(type).isin([bool]).any():  # True would equal 1
-            native = native.map(lambda value: text(value, "") if isinstance(value, bool) else value)
         try:
-            codes, uniques = native.factorize(use_na_sentinel=False)
+            codes, values = _factorised_pandas(native)
         except TypeError as error:
             raise InputError(f"column {column.name!r} must hold text or numbers: {error}") from None
-        values = (
-            uniques.to_numpy(dtype=object, na_value=None).tolist() if uniques.hasnans else uniques.tolist()
-        )
     else:
         return _factorised(nw.from_native(column.to_polars(), series_only=True))
     try:
@@ -83,6 +78,15 @@ def _factorised(column: "nw.Series[Any]") -> Coded:
     except TypeError:
         names = [_text_or_blank(value, column.name) for value in values]
     return Coded(codes.astype(np.int32), names)
+
+
+def _factorised_pandas(column: Any) -> tuple[Any, list[Any]]:
+    codes, distinct = column.factorize()
+    if column.dtype == object and distinct.inferred_type != "string":  # among objects, True equals 1
+        codes, distinct = column.map(lambda value: _text_or_blank(value, column.name), "ignore").factorize()
+    if codes.min(initial=0) < 0:  # what is missing
+        return np.where(codes < 0, len(distinct), codes), [*distinct.tolist(), ""]
+    return codes, distinct.tolist()
 
 
 def _factorised_polars(column: pl.Series) -> tuple[Any, list[Any]]:

@@ -68,7 +68,8 @@ def test_commands_and_links_exist(page):
             known = {option for parameter in COMMANDS[command].params for option in parameter.opts}
             assert {word for word in words if word.startswith("--")} <= known, line
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)(?:#([^)]*))?\)", page.read_text("utf-8")):
-        assert (path := page.parent / (target or page.name)).is_file()
+        path = page.parent / (target or page.name)
+        assert path.is_file()
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
             assert anchor in {

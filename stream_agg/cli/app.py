@@ -1,5 +1,7 @@
 """Gathers the commands, and turns errors into messages and exit statuses."""
 
+import atexit
+import gc
 import logging
 import sys
 from typing import Annotated
@@ -54,6 +56,8 @@ def _top(
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # importing numba and polars makes many objects, and little garbage
+    atexit.register(gc.freeze)  # nor need they be searched for garbage on the way out
     handler = logging.StreamHandler()
     for package in ("stream_agg", "stream_agg_adapters", "stream_agg_replay"):
         logging.getLogger(package).addHandler(handler)

@@ -163,7 +163,7 @@ class Ledger:
             columns = {name: padded(getattr(t, name), shape) for name in ("rows", "times", "live")}
             t = t._replace(floors=floors, **columns)
         if 2 * rows > len(t.slots):
-            slots = np.zeros(1 << (2 * rows).bit_length(), np.int32)
+            slots = np.zeros(1 << max(2 * rows, min(8 * rows, 4096)).bit_length(), np.int32)
             if self.n_rows > 1:
                 r.index_pairs(t.rows, t.slots, slots)
             t = t._replace(slots=slots)

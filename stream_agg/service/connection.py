@@ -17,7 +17,10 @@ from stream_agg.service.core import LINES_AT_ONCE, Service
 from stream_agg.service.ports import GREETING_SECONDS, Slot
 from stream_agg.service.submissions import Submission
 
-READ_BYTES = 256 * 1024
+_READ_BYTES = 256 * 1024
+# Each project in a piece has a fixed cost, so a flood over many is taken several pieces at a time.
+_PROJECTS_PER_PIECE, _MOST_PIECES = 64, 8
+BUFFER_BYTES = _READ_BYTES * _MOST_PIECES // 2  # asyncio stops reading at twice this
 
 _REPLIES_AT_ONCE = 64  # then the client must have read some, so replies never pile up
 _EVENTS = {*REQUIRED, wire.BLANK, wire.BAD}
@@ -34,7 +37,7 @@ class Connection:
         self._reader = reader
         self._writer = writer
         self._slot = slot
-        self._lines = 0
+        self._lines, self._pieces = 0, 1
         self._trusted = service.token is None
         self._pending: Submission | None = None  # the last that was handed to the service, until it is done
         self._replies: list[Any] = []
@@ -61,7 +64,7 @@ class Connection:
 
     async def _read(self) -> AsyncIterator[Sequence[bytes]]:
         unfinished, first, skipping = b"", True, False
-        while data := await self._reader.read(READ_BYTES):
+        while data := await self._reader.read(_READ_BYTES * self._pieces):
             if skipping:  # the rest of a line that was refused for its length
                 _, newline, data = data.partition(b"\n")
                 skipping = not newline
@@ -73,8 +76,9 @@ class Connection:
             *lines, unfinished = data.split(b"\n")
             if len(unfinished) > MAX_LINE_BYTES:
                 lines, unfinished, skipping = [*lines, unfinished], b"", True
-            for start in range(0, len(lines), LINES_AT_ONCE):
-                yield lines[start : start + LINES_AT_ONCE]
+            size = LINES_AT_ONCE * self._pieces
+            for start in range(0, len(lines), size):
+                yield lines[start : start + size]
         if unfinished:
             yield [unfinished]
 
@@ -152,6 +156,8 @@ class Connection:
                 self._write_replies()
 
         parcel = wire.parcel(raw, lines, first, self._service.default_project)
+        projects = len({batch.project for batch, _ in parcel.batches})
+        self._pieces = min(1 + projects // _PROJECTS_PER_PIECE, _MOST_PIECES)
         self._pending = self._service.enqueue(parcel, "socket", reply)
 
     def _answer(self, request: wire.Line, number: int) -> None:

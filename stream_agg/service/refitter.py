@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -18,7 +19,8 @@ log = logging.getLogger(__name__)
 
 _PATIENCE = 1.0  # seconds that an event waits for a refit when too few follow it
 _NICENESS = 10
-_REST = 10  # such a refit also waits this many times as long as the last one took
+_REST = 10  # such a refit also waits this many times as long as all that wait took last time
+_LEAST_SECONDS = 0.001
 
 
 class Refitter:
@@ -44,13 +46,16 @@ class Refitter:
         """Also refits for events that have waited long, and retries what failed."""
         self._behind = {p for p in self._behind if any(s.covered < p.events for s in p.schedules.values())}
         self.start_due(self._behind)
-        now = time.monotonic()
+        now, cost = time.monotonic(), defaultdict[str, float](float)
+        for project in self._behind:  # many small projects add up
+            for method in project.schedules:
+                cost[method] += self.seconds.get((project.name, method), _LEAST_SECONDS)
         for project in self._behind:
             for method, schedule in project.schedules.items():
                 waiting = schedule.covered < project.events and not schedule.in_flight
                 if waiting and (schedule.error or not schedule.every):
                     key = project.name, method
-                    patience = max(_PATIENCE, _REST * self.seconds.get(key, 0)) * (5 if schedule.error else 1)
+                    patience = max(_PATIENCE, _REST * cost[method]) * (5 if schedule.error else 1)
                     if now - self._waiting_since.setdefault(key, now) >= patience:
                         self._start(project.start_refit(method, time.time()))
 

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from stream_agg.service.address import Address
-from stream_agg.service.connection import READ_BYTES, Connection
+from stream_agg.service.connection import BUFFER_BYTES, Connection
 from stream_agg.service.core import Service
 from stream_agg.service.ports import FULL, Port, Slot
 
@@ -27,7 +27,7 @@ async def listening(service: Service, address: Address, tls: ssl.SSLContext | No
         task.add_done_callback(clients.pop)
 
     bound = await port.open(
-        address, tls, lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader(READ_BYTES), serve)
+        address, tls, lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader(BUFFER_BYTES), serve)
     )
     try:
         yield bound

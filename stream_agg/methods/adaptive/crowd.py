@@ -80,6 +80,8 @@ def crowd_of(sums: Floats, tuning: Tuning, *, learning: bool = False) -> Crowd:
 
 def _doubt(dependence: float, gold_fit: Floats) -> float:
     """The crowd's dependence, moved by as much as the gold items move a belief that is centred on it."""
+    if not gold_fit.any():
+        return dependence
     log_belief = -np.abs(DOUBTS - dependence) / _DOUBT_SPREAD
     before, after = np.exp(log_belief), np.exp(log_belief + gold_fit - gold_fit.max())
     return max(0.0, float(dependence + after @ DOUBTS / after.sum() - before @ DOUBTS / before.sum()))
