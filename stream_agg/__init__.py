@@ -36,6 +36,10 @@ _MODULES = {
 }
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 def __getattr__(name: str) -> Any:
     """Loads a name on first use, so that a client or `--help` never waits for numba."""
     if name == "__version__":

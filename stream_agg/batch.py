@@ -101,6 +101,8 @@ def gold_batches(gold: Any, project: str) -> Iterator[Part]:
         items, labels = texts([p[0] for p in pairs], "gold item"), texts([p[1] for p in pairs], "gold label")
         if pairs:
             yield Part(Batch("gold", project, items, labels=labels), np.arange(len(pairs), dtype=np.int32))
+    elif not nw.dependencies.is_into_dataframe(gold):
+        raise InputError(f"gold must be a mapping, a pandas Series or a DataFrame, not {type(gold).__name__}")
     else:
         yield from batches(nw.from_native(gold, eager_only=True).with_columns(op=nw.lit("gold")), project)
 

@@ -1,3 +1,5 @@
+import copy
+import pickle
 from datetime import datetime
 
 import numpy as np
@@ -6,6 +8,7 @@ import polars as pl
 import pytest
 
 from stream_agg import Aggregator, InputError, aggregate
+from stream_agg_replay import simulate
 from support import answers
 
 ROWS = answers("u a y; t a x; t b x; t c y; u b y")
@@ -170,3 +173,13 @@ def test_probabilities_are_columns():
         ("t", pytest.approx(2 / 3), pytest.approx(1 / 3)),
         ("u", None, 1),
     ]
+
+
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))])
+def test_a_copy_goes_on_as_the_original_does(copied):
+    crowd, original = simulate("mixed").answers, Aggregator(["adaptive", "em", "hp"])
+    original.learn_many(*crowd.head(150))
+    twin = copied(original)
+    for aggregator in (original, twin):
+        aggregator.learn_many(*crowd.slice(150))
+    assert all(twin.export(method).equals(original.export(method)) for method in ("adaptive", "em", "hp"))

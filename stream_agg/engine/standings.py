@@ -55,6 +55,8 @@ class Standings:
         """The open items, not yet answered by the worker, where another answer helps most."""
         if self._project.decider is None:
             raise InputError("next needs the method adaptive, which is not running")
+        if count < 1:
+            raise InputError(f"count must be 1 or more, not {count}")
         ledger, wanted = self._project.ledger, self._need * (self._decisions["status"] != NO_STATUS)
         if (code := ledger.workers.find(worker)) is not None:
             if ledger.tables.workers["banned"][code]:

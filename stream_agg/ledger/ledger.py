@@ -41,7 +41,6 @@ class Ledger:
             workers=np.zeros(0, r.WORKER),
             totals=np.zeros(1, r.TOTALS),
         )
-        self.totals = self.tables.totals[0]
         self.totals["rows"] = 1
         self._ids, self._id_table = Names(), np.zeros(0, r.ID)
         self._encode_ids([""])  # code 0 is "no id"
@@ -50,9 +49,13 @@ class Ledger:
         self._listener = listener or (lambda changes: None)
 
     @property
+    def totals(self) -> Any:
+        return self.tables.totals[0]
+
+    @property
     def n_rows(self) -> int:
         """The next row. Rows count from 1."""
-        return int(self.totals["rows"])
+        return int(self.tables.totals.item()[0])
 
     @property
     def has_gold(self) -> bool:
