@@ -12,6 +12,9 @@ from stream_agg.methods.contract import Params
 from stream_agg.methods.rounds import RoundMethod, Sweep
 from stream_agg.methods.steps import posterior, shares
 
+CLASSES, RIGHT, ANSWERS = range(3)
+
+_LEAST_ACCURACY = 0.75
 _UNSMOOTHED = 1e-12  # keeps logarithms finite
 
 
@@ -21,11 +24,12 @@ class DawidSkene(RoundMethod):
 
     A round costs votes x labels, plus workers x labels x labels.
 
-    Departure: each row of a worker's matrix starts with `smoothing` answers spread as the whole crowd's
-    are, so that thin data cannot overturn unanimous votes. `smoothing=0` is the published method.
+    Departure: each row of a worker's matrix starts with `smoothing` answers that are right as often as the
+    whole crowd's, and at least three times in four. So thin data cannot overturn unanimous votes, or let one
+    class absorb the others. `smoothing=0` is the published method.
 
     `params.workers[worker, given, true]` holds expected counts. `params.shared` holds those of the
-    classes, and below them the crowd's.
+    classes, of the crowd's right answers, and of all its answers, by true label.
     """
 
     name = "em"
@@ -42,31 +46,41 @@ class DawidSkene(RoundMethod):
                 f"em: {n_workers:,} workers with {n_labels} labels are past the limit of "
                 f"{MAX_CONFUSION_CELLS:,} confusion cells; use adaptive or slme"
             )
-        return Params(np.zeros((n_workers, n_labels, n_labels)), np.zeros((1 + n_labels, n_labels)))
+        return Params(np.zeros((n_workers, n_labels, n_labels)), np.zeros((3, n_labels)))
 
     def sweep(self, votes: Votes, params: Params | None, last: Sweep | None) -> Sweep:
         sums = self.blank(votes.n_workers, votes.n_labels)
         probabilities = self.score(votes, params) if params else shares(votes)
         self._tally(votes, probabilities, sums)
-        sums.workers.sum(axis=0, out=sums.shared[1:])
+        crowd = sums.workers.sum(axis=0)
+        sums.shared[RIGHT], sums.shared[ANSWERS] = self._right(crowd), crowd.sum(axis=0)
         return Sweep(sums, probabilities)
 
     def score(self, votes: Votes, params: Params) -> Floats:
-        weight = max(self.smoothing, _UNSMOOTHED)
-        classes = params.shared[0] + weight
+        weight, (classes, right, answers) = max(self.smoothing, _UNSMOOTHED), params.shared
+        accuracy = max((right.sum() + 3) / (answers.sum() + 4), _LEAST_ACCURACY)
         log_scores = np.empty((votes.n_items, votes.n_labels))
-        self._weigh(votes, params, weight, np.log(classes / classes.sum()), log_scores)
+        self._weigh(
+            votes,
+            params.workers,
+            weight * accuracy,
+            weight * (1 - accuracy),
+            np.log(classes + weight),
+            log_scores,
+        )
         return posterior(log_scores, votes.gold)
 
+    def _right(self, counts: Floats) -> Floats:
+        return counts.diagonal()
+
     def _tally(self, votes: Votes, probabilities: Floats, sums: Params) -> None:
-        _tally(votes.starts, votes.workers, votes.labels, probabilities, sums.workers, sums.shared[0])
+        _tally(votes.starts, votes.workers, votes.labels, probabilities, sums.workers, sums.shared[CLASSES])
 
     def _weigh(
-        self, votes: Votes, params: Params, weight: float, log_prior: Floats, log_scores: Floats
+        self, votes: Votes, counts: Floats, hits: float, misses: float, log_prior: Floats, log_scores: Floats
     ) -> None:
-        # Before anything is known, the crowd is right three times in four.
-        crowd = params.shared[1:] + np.where(np.eye(votes.n_labels), 3.0, 1 / max(votes.n_labels - 1, 1))
-        confusion = params.workers + weight * crowd / crowd.sum(axis=0)
+        """`hits` and `misses` are assumed in each row."""
+        confusion = counts + np.where(np.eye(votes.n_labels), hits, misses / max(votes.n_labels - 1, 1))
         confusion /= np.einsum("wgt->wt", confusion)[:, None, :]
         log_confusion = np.log(confusion, out=confusion)
         _weigh(votes.starts, votes.workers, votes.labels, log_confusion, log_prior, log_scores)

@@ -10,6 +10,7 @@ from stream_agg.methods.contract import Params
 from stream_agg.methods.rounds import RoundMethod, Sweep
 from stream_agg.methods.steps import posterior
 
+_ASSUMED_ANSWERS = 3
 _NOISE = 1e-9  # what is left of a sum, as a share of its terms, when they cancel
 
 
@@ -21,7 +22,8 @@ class KargerOhShah(RoundMethod):
     Departures: messages start at 1, not at random, and are rescaled and oriented by the majority each
     round. Messages are means over the other answers, not sums, or prolific workers and much-answered items
     swamp the rest. With more than two labels an answer is +1 for its label against -1 shared by the rest,
-    and a worker has one message for all labels. An item with no usable message falls back to its votes. A
+    and a worker has one message for all labels. A vote finally weighs its message averaged with three
+    assumed answers of weight 1, so an item falls back to its votes where its workers have too few others. A
     gold item speaks as if all its workers had given its label. The method has no probabilities of its own:
     these are a softmax of the weighted votes, scaled so that the item's average vote weighs 1.
 
@@ -57,11 +59,15 @@ class KargerOhShah(RoundMethod):
         else:
             mean = agreement * params.shared[0] / np.maximum(answers, 1)
             mean, per_answer, earlier = np.where(mean == 0, 1.0, mean), np.zeros(len(mean)), np.empty(0)
-        sums = self.blank(votes.n_workers, 0)
-        scores, agreements = np.zeros((votes.n_items, votes.n_labels)), np.empty(len(votes.labels))
+        sums, scores = self.blank(votes.n_workers, 0), np.zeros((votes.n_items, votes.n_labels))
+        messages, agreements = np.empty((2, len(votes.labels)))
         edges = votes.starts, votes.workers, votes.labels, votes.gold
-        _pass_messages(*edges, mean, per_answer, earlier, agreements, sums.workers, scores)
-        return Sweep(sums, posterior(scores, votes.gold) if scored else scores, agreements)
+        _pass_messages(*edges, mean, per_answer, earlier, messages, agreements, sums.workers, scores)
+        if scored:
+            others = np.maximum(answers - bool(last), 0)
+            _weigh(*edges[:3], messages, others / (others + _ASSUMED_ANSWERS), scores)
+            posterior(scores, votes.gold)
+        return Sweep(sums, scores, agreements)
 
 
 @kernel
@@ -73,6 +79,7 @@ def _pass_messages(
     mean: Floats,
     per_answer: Floats,
     earlier: Floats,
+    messages: Floats,
     agreements: Floats,
     sums: Floats,
     scores: Floats,
@@ -86,21 +93,31 @@ def _pass_messages(
             message = mean[worker] - (earlier[vote] * per_answer[worker] if len(earlier) else 0.0)
             if abs(message) < _NOISE * abs(mean[worker]):
                 message = 0.0
-            agreements[vote] = message
+            messages[vote] = message
             scores[item, np.uint32(labels[vote])] += message
             total += message
             size += abs(message)
         for vote in range(first, stop):
             worker, same = np.uint32(workers[vote]), scores[item, np.uint32(labels[vote])]
-            agreement = same - agreements[vote] - (total - same) * against
+            agreement = same - messages[vote] - (total - same) * against
             if gold[item] >= 0:
                 agreement = size if labels[vote] == gold[item] else -size * against
             agreements[vote] = agreement * per_other if abs(agreement) > _NOISE * size else 0.0
             sums[worker, 0] += agreements[vote]
             sums[worker, 1] += 1
-        if size > 1e-200:
-            for label in range(scores.shape[1]):
-                scores[item, label] *= (stop - first) / size
-        else:
-            for vote in range(first, stop):
-                scores[item, labels[vote]] += 1
+
+
+@kernel
+def _weigh(
+    starts: Ints, workers: Ints, labels: Ints, messages: Floats, trust: Floats, scores: Floats
+) -> None:
+    for item in range(len(scores)):
+        size = 1e-200
+        for label in range(scores.shape[1]):
+            scores[item, label] = 0.0
+        for vote in range(starts[item], starts[item + 1]):
+            weight = 1 + trust[workers[vote]] * (messages[vote] - 1)
+            scores[item, labels[vote]] += weight
+            size += abs(weight)
+        for label in range(scores.shape[1]):
+            scores[item, label] *= (starts[item + 1] - starts[item]) / size

@@ -7,7 +7,7 @@ import numpy as np
 from stream_agg.arrays import Floats, Ints, kernel
 from stream_agg.ledger import Votes
 from stream_agg.methods.contract import Params
-from stream_agg.methods.em import DawidSkene
+from stream_agg.methods.em import CLASSES, DawidSkene
 
 MISSES, HITS = 0, 1
 
@@ -19,8 +19,8 @@ class Slme(DawidSkene):
     A round costs votes x labels.
 
     Departures: no item features; with more than two labels, one hit rate per worker and class, with
-    errors spread evenly; the Beta prior weighs `smoothing` answers and has the crowd's mean. With two
-    labels that is the model of `em`, and the results agree.
+    errors spread evenly; the Beta prior is the smoothing of `em`. With two labels the models are
+    the same, and the results agree.
 
     `params.workers[worker, MISSES or HITS, true]` holds expected counts.
     """
@@ -31,13 +31,15 @@ class Slme(DawidSkene):
         return Params(np.zeros((n_workers, 2, n_labels)), np.zeros((3, n_labels)))
 
     def _tally(self, votes: Votes, probabilities: Floats, sums: Params) -> None:
-        _tally(votes.starts, votes.workers, votes.labels, probabilities, sums.workers, sums.shared[0])
+        _tally(votes.starts, votes.workers, votes.labels, probabilities, sums.workers, sums.shared[CLASSES])
+
+    def _right(self, counts: Floats) -> Floats:
+        return counts[HITS]  # type: ignore[no-any-return]
 
     def _weigh(
-        self, votes: Votes, params: Params, weight: float, log_prior: Floats, log_scores: Floats
+        self, votes: Votes, counts: Floats, hits: float, misses: float, log_prior: Floats, log_scores: Floats
     ) -> None:
-        crowd = params.shared[1:] + np.array([[1.0], [3.0]])
-        rates = params.workers + weight * crowd / crowd.sum(axis=0)
+        rates = counts + np.array([[misses], [hits]])
         rates /= (rates[:, MISSES] + rates[:, HITS])[:, None]
         rates[:, MISSES] /= max(votes.n_labels - 1, 1)
         _weigh(votes.starts, votes.workers, votes.labels, np.log(rates), log_prior, log_scores)

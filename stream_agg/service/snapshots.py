@@ -12,7 +12,7 @@ from stream_agg.engine import Settings
 
 FILE_NAME = "snapshot.npz"
 
-_LAYOUT = 3  # raise it whenever any `state()` changes shape
+_LAYOUT = 4  # raise it whenever any `state()` changes shape
 _INLINE_BYTES = 1 << 16
 
 

@@ -104,6 +104,8 @@ def test_em_and_slme(method, crowd, smoothing):
         return a == b if method == "em" else (a == true) == (b == true)
 
     def next_round(p):
+        accuracy = max((sum(p[i, label] for i, _, label in crowd.votes) + 3) / (len(crowd.votes) + 4), 0.75)
+
         def mass(true, workers, given=None):
             chosen = (
                 i
@@ -114,9 +116,8 @@ def test_em_and_slme(method, crowd, smoothing):
 
         def chance(worker, given, true):
             spread = 1 if given == true else crowd.k - 1
-            start = 3 if given == true else 1 / spread if method == "em" else 1
-            overall = (mass(true, crowd.workers, given) + start) / (mass(true, crowd.workers) + 4)
-            rate = (mass(true, {worker}, given) + smoothing * overall) / (mass(true, {worker}) + smoothing)
+            assumed = accuracy if given == true else (1 - accuracy) / (spread if method == "em" else 1)
+            rate = (mass(true, {worker}, given) + smoothing * assumed) / (mass(true, {worker}) + smoothing)
             return rate if method == "em" else rate / spread
 
         return crowd.table(
@@ -184,13 +185,18 @@ def test_iter(crowd):
         orientation = math.copysign(1, sum(x.values()))
         y = {(i, w): orientation * np.mean([x[e] for e in x if e[1] == w and e[0] != i] or [0]) for i, w in x}
 
-    def score(item, label):
-        weights = {w: y[item, w] for w in crowd.answers[item]}
-        size = np.mean(np.abs(list(weights.values())))
-        return math.exp(
-            sum(weights[w] / size if size > 1e-12 else 1 for w in weights if crowd.answers[item][w] == label)
+    def weight(item, worker):
+        others = sum(w == worker for _, w in y) - 1
+        return (others * y[item, worker] / (np.mean([abs(total) for total in totals]) or 1) + 3) / (
+            others + 3
         )
 
+    def score(item, label):
+        weights = {w: weight(item, w) for w in crowd.answers[item]}
+        backing = sum(weights[w] for w in weights if crowd.answers[item][w] == label)
+        return math.exp(backing / np.mean(np.abs(list(weights.values()))))
+
+    totals = [np.mean([x[edge] for edge in x if edge[1] == worker]) for _, worker in x]
     assert_close(crowd.fitted("iter", max_iter=ROUNDS, tol=0), crowd.table(score))
 
 

@@ -2,6 +2,7 @@ import polars as pl
 import pytest
 
 from stream_agg import Aggregator, aggregate
+from stream_agg_replay import Scenario, simulate
 
 
 def read(path):
@@ -49,3 +50,13 @@ def test_accuracy_on_rte(shared, method, gold_items, least, streamed):
         table = aggregate(answers, method, gold=gold)
     scored = rest.join(table, on="item", how="left")
     assert scored["label"].eq_missing(scored["label_right"]).mean() >= least
+
+
+@pytest.mark.parametrize("method", ["em", "slme", "glad", "iter", "adaptive"])
+@pytest.mark.parametrize("workers", [3000, 100_000])
+def test_a_crowd_of_passers_by_is_labelled_about_as_well_as_by_majority(method, workers):
+    answers, truth, *_ = simulate(Scenario(items=2000, answers_per_item=3, workers=workers))
+    majority, own = (
+        aggregate(answers, name).join(truth, on=["item", "label"]).height for name in ("md", method)
+    )
+    assert own >= 0.95 * majority
