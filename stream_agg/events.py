@@ -135,6 +135,8 @@ def texts(values: Sequence[Any], field: str) -> list[str]:
             return stripped
     except TypeError:
         pass
+    if set(map(type, values)) == {int}:
+        return list(map(str, values))
     stripped = []
     try:
         for value in values:

@@ -1,9 +1,8 @@
 """The protocol's lines, decoded and checked. Every transport shares this."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from operator import attrgetter
 from typing import Annotated, Any, cast
 
 import msgspec
@@ -34,6 +33,14 @@ class Line(msgspec.Struct, gc=False):
     answers: Any = None
     token: Any = None
 
+
+# Spelt out, because this is twice as quick as `attrgetter`.
+_COLUMNS: dict[str, Callable[[list[Line]], list[Any]]] = {
+    "item": lambda lines: [line.item for line in lines],
+    "worker": lambda lines: [line.worker for line in lines],
+    "label": lambda lines: [line.label for line in lines],
+    "id": lambda lines: [line.id for line in lines],
+}
 
 _decode = msgspec.json.Decoder(Line).decode
 
@@ -117,8 +124,8 @@ def _batch(lines: list[Line], default_project: str) -> Batch:
     op, project = cast(Op, lines[0].op), lines[0].project
     batch = Batch(op, default_project if project is None else text(project, "project"))
     for name in REQUIRED[batch.op]:
-        setattr(batch, name + "s", texts(list(map(attrgetter(name), lines)), name))
-    times, ids = list(map(attrgetter("time"), lines)), list(map(attrgetter("id"), lines))
+        setattr(batch, name + "s", texts(_COLUMNS[name](lines), name))
+    times, ids = [line.time for line in lines], _COLUMNS["id"](lines)
     if times.count(None) < len(lines):
         batch.times = [t if type(t) is float else math.nan if t is None else seconds(t) for t in times]
     if (missing := ids.count(None)) < len(lines):

@@ -89,7 +89,7 @@ class Connection:
         if not self._trusted and not self._authenticate(lines[0], first):
             await self._flush()
             return False
-        if not _EVENTS.issuperset(map(attrgetter("op"), lines)):
+        if not {line.op for line in lines} <= _EVENTS:
             for position, line in enumerate(lines):
                 if line.op in _REQUESTS:
                     await self._request(line, first + position, raw[start:position], lines[start:position])

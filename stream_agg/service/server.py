@@ -1,6 +1,7 @@
 """Puts a server together: the service, its ports and its feeds."""
 
 import asyncio
+import gc
 import logging
 import random
 import signal
@@ -94,6 +95,7 @@ async def _serve(settings: Settings, options: ServerOptions) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with running(settings, options) as (service, address, http):
+        gc.freeze()  # or each full collection would stop the loop to search all that was imported
         log.info("journal in %s, with %s events", options.data.resolve(), f"{service.engine.seq:,}")
         if http:
             log.info("live page on %s://%s/", "https" if http.tls else "http", http._replace(tls=False))
