@@ -16,6 +16,7 @@ JOBS = {
     "iter": batch.iterative,
     "md": batch.md,
     "glad": batch.glad,
+    "methods": batch.methods,
     "command": batch.command,
     "start": batch.start,
     "learn-many": live.learn_many,

@@ -69,6 +69,15 @@ def md(shape: Shape) -> Iterator[Row]:
     return _against("`md`", shape, peers().MajorityVote, "md")
 
 
+def methods(shape: Shape) -> Iterator[Row]:
+    """With default options and no baseline, for shapes on which crowd-kit takes many minutes."""
+    frame = as_tasks(crowd(shape))
+    for method in ("adaptive", "em", "slme", "glad", "iter"):
+        stream_agg.aggregate(frame.head(1000), method)
+        fit = partial(timed, partial(stream_agg.aggregate, frame, method))
+        yield Row(f"`aggregate`, `{method}`", *best(fit, runs=2 if shape.answers <= 1_000_000 else 1))
+
+
 def glad(shape: Shape) -> Iterator[Row]:
     if shape.rte:
         answers, truth = (

@@ -25,12 +25,15 @@ class Standings:
     def __init__(self, project: Project) -> None:
         self._project = project
         self._decisions: Records = np.zeros(0, DECISION)
+        self._waiting: Ints = np.zeros(0, np.int32)
         self._need: Floats = np.zeros(0)  # how much another answer would help; 0 unless open
 
     def refresh(self, most: int | None = None) -> Moved:
         """Decides again the items that may have moved, or the `most` newest of them."""
         project, tables = self._project, self._project.ledger.tables
-        items = np.flatnonzero(tables.unsettled).astype(np.int32)[-(most or 0) :]
+        if most is None or len(self._waiting) < most:  # one search serves a whole backlog
+            self._waiting = np.flatnonzero(tables.unsettled).astype(np.int32)
+        self._waiting, items = np.split(self._waiting, [-(most or 0)])
         tables.unsettled[items] = False
         self._decisions = padded(self._decisions, tables.items.shape)
         self._need = padded(self._need, tables.items.shape)

@@ -12,7 +12,7 @@ from stream_agg.service.notices import Announcer
 
 log = logging.getLogger(__name__)
 
-_SNAPSHOT_EVENTS = 1_000_000  # or a quarter of all, if that is more
+_SNAPSHOT_EVENTS = 1_000_000  # or half of all, if that is more
 _SNAPSHOT_COMMITS = 20_000  # a trickle is slower to replay than a flood
 
 
@@ -61,7 +61,7 @@ class Keeper:
         return engine, Announcer(engine), 0
 
     def is_due(self, entry: int) -> bool:
-        enough = max(_SNAPSHOT_EVENTS, self.engine.seq // 4)
+        enough = max(_SNAPSHOT_EVENTS, self.engine.seq // 2)
         return self.engine.seq - self._seq >= enough or entry - self._entry >= _SNAPSHOT_COMMITS
 
     def capture(self, entry: int) -> snapshots.Snapshot | None:
