@@ -45,9 +45,7 @@ class WholeLog:
             self._apply(part, place)
 
     def _apply(self, part: Part, place: Place) -> None:
-        batch = part.batch
-        for position, reason in Screen(self.settings, self.ledgers).rejections(batch):
-            raise InputError(f"{place(int(part.rows[position]))}: {reason}")
+        batch = screened(part, place, Screen(self.settings, self.ledgers))
         if batch.project not in self.ledgers:
             self.ledgers[batch.project] = Ledger(
                 self.settings.labels_of(batch.project), self.settings.repeats
@@ -86,6 +84,13 @@ class WholeLog:
         probabilities = np.ascontiguousarray(probabilities, np.float64)
         decisions = Judge(ledger, self.settings).decide(items, probabilities, method.decides)
         return Decided(project, ledger.items.decode(items), ledger.labels.names, decisions, probabilities)
+
+
+def screened(part: Part, place: Place, screen: Screen) -> Batch:
+    """Its batch. In a file, the first refused event stops the run."""
+    for position, reason in screen.rejections(part.batch):
+        raise InputError(f"{place(int(part.rows[position]))}: {reason}")
+    return part.batch
 
 
 def refuse_if_gold_is_needed(method: Method, project: str) -> None:

@@ -1,7 +1,7 @@
 """A log in order of arrival, cut into the batches that the engine takes."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from stream_agg.arrays import Floats, Ints, Longs
-from stream_agg.batch import Place, gold_batches
+from stream_agg.batch import Place, gold_batches, screened
 from stream_agg.engine.screening import Screen
 from stream_agg.errors import InputError
 from stream_agg.events import DEFAULT_PROJECT, Batch
@@ -38,8 +38,6 @@ class Timeline:
     def of(cls, log: Source, rate: float | None = None, shuffle: int | None = None) -> "Timeline":
         """`rate` replaces the log's own times. `shuffle` deals the answers out anew over the same moments."""
         frame = log.frame
-        if "id" in frame and "op" not in frame:  # ids count as they would at a server
-            frame = frame.with_columns(op=pl.lit("answer"))
         if rate is not None and not 1e-6 <= rate < math.inf:
             raise InputError(f"--rate must be a number of answers per second above 0, not {rate}")
         if shuffle is not None and shuffle < 0:
@@ -79,8 +77,8 @@ class Stream(NamedTuple):
 
 def streams(timeline: Timeline, gold: Source | None, screen: Screen) -> dict[str, Stream]:
     parts: dict[str, list[Part]] = {}
-    for part in _screened(batches(timeline.events), timeline.place, screen):
-        parts.setdefault(part.batch.project, []).append(part)
+    for part in batches(timeline.events):
+        parts.setdefault(screened(part, timeline.place, screen).project, []).append(part)
     found = {}
     for project, own in parts.items():
         rows = np.concatenate([part.rows for part in own])
@@ -103,14 +101,7 @@ def known_labels(known: Source, option: str, projects: list[str], screen: Screen
     only = home_of(known, option, projects)
     wanted = set(projects)
     parts = (part for part in gold_batches(known.frame, only) if part.batch.project in wanted)
-    return (part.batch for part in _screened(parts, known.place, screen))
-
-
-def _screened(parts: Iterable[Part], place: Place, screen: Screen) -> Iterator[Part]:
-    for part in parts:
-        for position, reason in screen.rejections(part.batch):
-            raise InputError(f"{place(int(part.rows[position]))}: {reason}")
-        yield part
+    return (screened(part, known.place, screen) for part in parts)
 
 
 def _is(frame: pl.DataFrame, *ops: str) -> pl.Series:
